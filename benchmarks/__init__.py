@@ -1,0 +1,1 @@
+"""fluid against its peers. Run `python -m benchmarks --help` from the repository's root."""

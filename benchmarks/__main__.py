@@ -1,0 +1,96 @@
+"""Time fluid against its peers. A ratio is the best peer's figure divided by fluid's.
+
+Figures are medians over the rounds, ± half their range. Run nothing else meanwhile.
+"""
+
+import argparse
+import os
+import platform
+import random
+import sys
+from collections.abc import Callable, Collection
+from importlib import metadata
+from importlib.util import find_spec
+
+from benchmarks.engines import ENGINES
+from benchmarks.options import Options
+from benchmarks.process import BenchmarkError
+from benchmarks.sections.ablation import ablation
+from benchmarks.sections.around import around
+from benchmarks.sections.training import neighbours, training
+from benchmarks.tables import output
+from benchmarks.workloads import CALL_COST, TRAINING
+
+SECTIONS = {section.__name__: section for section in (training, neighbours, around, ablation)}
+ROWS = [workload.name for workload in (*TRAINING, CALL_COST)]
+
+
+def main() -> None:
+    sections, options = _parse()
+    # The workers and the peak inherit this, so a larger machine compares the same cores too.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
+    output.print(_describe(options), end="\n\n")
+    try:
+        for section in sections:
+            SECTIONS[section](options)
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
+
+
+def _parse() -> tuple[list[str], Options]:
+    cores = len(os.sched_getaffinity(0))
+    installed = [name for name, engine in ENGINES.items() if find_spec(engine.package)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", type=_among(SECTIONS), help=f"{', '.join(SECTIONS)} (default: all)")
+    add("--rows", type=_among(ROWS), default=ROWS, help=f"{','.join(ROWS)} (default: all)")
+    add(
+        "--engines",
+        type=_among(ENGINES),
+        default=installed,
+        help=f"{','.join(ENGINES)} (default: those installed)",
+    )
+    add("--rounds", type=int, default=5, help="turns that each engine takes (default: 5)")
+    add("--seconds", type=float, default=0.15, help="length of a turn (default: 0.15)")
+    add("--cores", type=int, default=min(2, cores), help="peers also try one core (default: 2)")
+    add("--seed", type=int, default=random.randrange(10**6), help="of neighbours (default: fresh)")
+    add("--neighbours", type=int, default=6, help="how many to draw (default: 6)")
+    add("-v", "--verbose", action="store_true", help="also print each round of each setup")
+    arguments = vars(parser.parse_args())
+    sections = [name for names in arguments.pop("sections") for name in names]
+    options = Options(**arguments)
+    if missing := [name for name in options.engines if name not in installed]:
+        parser.error(f"not installed: {', '.join(missing)}")
+    if min(options.rounds, options.seconds, options.neighbours) <= 0 or options.seed < 0:
+        parser.error("--rounds, --seconds and --neighbours must be positive, --seed not negative")
+    if not 1 <= options.cores <= cores:
+        parser.error(f"--cores must be from 1 to {cores}")
+    return sections or list(SECTIONS), options
+
+
+def _among(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        if unknown := [name for name in names if name not in choices]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+        return [name for name in choices if name in names]
+
+    return parse
+
+
+def _describe(options: Options) -> str:
+    packages = dict.fromkeys(ENGINES[name].package for name in options.engines if name != "fluid")
+    versions = [f"{package} {metadata.version(package)}" for package in packages]
+    return ", ".join(
+        [
+            platform.machine(),
+            f"cores: {options.cores}",
+            f"rounds: {options.rounds}",
+            f"Python {platform.python_version()}",
+            *versions,
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""The engines. Each has a module here with one function per kind of workload that it runs.
+
+Those functions take a workload and a `Setup` and return a `Step`. Only a worker imports the
+modules, so that no process holds two engines.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.workloads import Array
+
+
+@dataclass(frozen=True)
+class Engine:
+    package: str  # the import name, of the library and of its module here
+    variants: dict[str, tuple[str, ...]]  # by kind of workload, the ways worth trying
+    cache_variable: str | None = None  # names the folder that keeps compiled code
+
+
+ENGINES = {
+    "fluid": Engine("fluid", {"train_mlp": ("",), "increment": ("",)}, "FLUID_CACHE_DIR"),
+    "jax": Engine(
+        "jax",
+        {"train_mlp": ("leaves", "flat"), "increment": ("",)},
+        "JAX_COMPILATION_CACHE_DIR",
+    ),
+    "torch": Engine("torch", {"train_mlp": ("",), "increment": ("",)}),
+    "torch-compile": Engine(
+        "torch", {"train_mlp": ("cpp-wrapper",), "increment": ("",)}, "TORCHINDUCTOR_CACHE_DIR"
+    ),
+    "onnxruntime": Engine("onnxruntime", {"increment": ("",)}),
+    "openvino": Engine("openvino", {"increment": ("",)}),
+}
+PEERS = tuple(name for name in ENGINES if name != "fluid")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One way to run an engine. Each gets a process of its own."""
+
+    engine: str
+    threads: int
+    variant: str = ""
+    without: tuple[str, ...] = ()  # fluid's optional passes to turn off
+
+    def __str__(self) -> str:
+        without = [f"no {name}" for name in self.without]
+        return " ".join(filter(None, [self.engine, self.variant, *without, f"{self.threads}t"]))
+
+
+@dataclass(frozen=True)
+class Step:
+    """A workload ready to run: `call(*inputs)` is what is timed."""
+
+    call: Callable[..., Any]
+    inputs: tuple[Array, ...]
+    weights: Callable[[], Iterable[Array]] = tuple
+    stats: Callable[[], dict[str, int]] = dict

@@ -1,0 +1,54 @@
+"""fluid as a user gets it: `fluid.jit` chooses its threads from the cores it is given."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import fluid
+from benchmarks.engines import Setup, Step
+from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Increment, Mlp
+from fluid import nn, optim
+
+OPTIMIZERS: dict[str, Callable[..., Any]] = {
+    "sgd": optim.SGD,
+    "momentum": partial(optim.Momentum, momentum=MOMENTUM),
+    "adam": optim.Adam,
+    "adamw": partial(optim.AdamW, weight_decay=WEIGHT_DECAY),
+}
+STATS = ("kernels", "phases", "arena_bytes", "peak_live_bytes", "scratch_bytes")
+
+
+def train_mlp(mlp: Mlp, setup: Setup) -> Step:
+    linears = [nn.Linear(fan_in, fan_out) for fan_in, fan_out in pairwise(mlp.widths)]
+    for linear, (weight, bias) in zip(linears, mlp.layers(), strict=True):
+        linear.weight.assign(weight)
+        linear.bias.assign(bias)
+    hidden = [layer for linear in linears[:-1] for layer in (linear, nn.ReLU())]
+    model = nn.Sequential(*hidden, linears[-1])
+    optimizer = OPTIMIZERS[mlp.optimizer](model.parameters(), lr=mlp.learning_rate)
+
+    def train(features: fluid.Tensor, labels: fluid.Tensor) -> fluid.Tensor:
+        loss = nn.cross_entropy(model(features), labels)
+        optimizer.minimize(loss)
+        return loss
+
+    step = fluid.jit(train, passes=_passes(setup))
+    return Step(
+        step,
+        mlp.inputs(),
+        weights=lambda: (parameter.numpy() for parameter in model.parameters()),
+        stats=lambda: {name: getattr(step.stats, name) for name in STATS},
+    )
+
+
+def increment(workload: Increment, setup: Setup) -> Step:
+    return Step(fluid.jit(lambda x: x + 1, passes=_passes(setup)), workload.inputs())
+
+
+def _passes(setup: Setup) -> list[str] | None:
+    if not setup.without:
+        return None
+    if unknown := set(setup.without) - set(fluid.OPTIONAL_PASSES):
+        raise ValueError(f"not among fluid's optional passes: {', '.join(sorted(unknown))}")
+    return [name for name in fluid.OPTIONAL_PASSES if name not in setup.without]

@@ -1,0 +1,31 @@
+"""What the command line chose, for every section."""
+
+from dataclasses import dataclass
+
+from benchmarks.engines import ENGINES, Setup
+from benchmarks.workloads import TRAINING, Mlp
+
+
+@dataclass(frozen=True)
+class Options:
+    rows: list[str]
+    engines: list[str]
+    rounds: int
+    seconds: float
+    cores: int
+    seed: int
+    neighbours: int
+    verbose: bool
+
+    @property
+    def training(self) -> list[Mlp]:
+        return [workload for workload in TRAINING if workload.name in self.rows]
+
+    def setups(self, kind: str) -> list[Setup]:
+        """Every way to run this kind of workload. Only the peers get a second try, on one core."""
+        return [
+            Setup(name, threads, variant)
+            for name in self.engines
+            for variant in ENGINES[name].variants.get(kind, ())
+            for threads in ([self.cores] if name == "fluid" else sorted({1, self.cores}))
+        ]

@@ -1,0 +1,72 @@
+"""Starts a worker with its cores and environment, and talks to it."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, Self
+
+from benchmarks.engines import ENGINES, Setup
+
+UNSET = (
+    # These two hold a BLAS to kernels for an older CPU.
+    "OPENBLAS_CORETYPE",
+    "OPENBLAS_L2_SIZE",
+    # Threads follow the setup alone.
+    "FLUID_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    # pip compiles the peers' bytecode; without this a checkout would compile its own at each start.
+    "PYTHONDONTWRITEBYTECODE",
+)
+
+
+class BenchmarkError(Exception):
+    """A measurement failed or cannot be trusted."""
+
+
+class Worker:
+    """A `benchmarks.worker` process. With `cache`, the engine keeps its compiled code there."""
+
+    def __init__(self, setup: Setup, cache: str | None = None) -> None:
+        self.setup = setup
+        environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+        environment["ORT_DISABLE_TELEMETRY"] = "1"
+        if cache and (variable := ENGINES[setup.engine].cache_variable):
+            environment[variable] = cache
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=Path(__file__).parent.parent,
+            env=environment,
+        )
+        # In time for every thread pool: the engine is not imported until the first request.
+        os.sched_setaffinity(self._process.pid, sorted(os.sched_getaffinity(0))[-setup.threads :])
+
+    def send(self, request: str, *arguments: object) -> None:
+        assert self._process.stdin
+        pickle.dump((request, arguments), self._process.stdin)
+        self._process.stdin.flush()
+
+    def receive(self) -> Any:
+        assert self._process.stdout
+        try:
+            return pickle.load(self._process.stdout)
+        except EOFError:
+            raise BenchmarkError(
+                f"{self.setup} exited with status {self._process.wait()}"
+            ) from None
+
+    def ask(self, request: str, *arguments: object) -> Any:
+        self.send(request, *arguments)
+        return self.receive()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type:
+            self._process.kill()
+        self._process.communicate()
