@@ -1,0 +1,19 @@
+"""fluid compiles a whole training step or model into one native call."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fluid.public import *  # noqa: F403
+else:
+    # Loaded on first use, so that fluid.runtime can be imported without xDSL.
+    def __getattr__(name):
+        if name.isidentifier() and importlib.util.find_spec(f"fluid.{name}"):
+            return importlib.import_module(f"fluid.{name}")
+        if name.startswith("_") or name not in __dir__():
+            raise AttributeError(f"module 'fluid' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module("fluid.public"), name))
+
+    def __dir__():
+        return dir(importlib.import_module("fluid.public"))

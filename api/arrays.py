@@ -1,0 +1,45 @@
+"""NumPy data of any element type, as one of the five that fluid computes in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.spec import BOOL, F32, F64, I32, I64, Array, DType
+
+
+def working_dtype(dtype: Any) -> DType:
+    """The narrowest of fluid's types that holds the same values."""
+    dtype = np.dtype(dtype)
+    for candidate in {"b": [BOOL], "i": [I32, I64], "u": [I32, I64], "f": [F32]}.get(
+        dtype.kind, []
+    ):
+        if np.can_cast(dtype, candidate):
+            return candidate
+    if dtype.kind in "uf":
+        return I64 if dtype.kind == "u" else F64
+    raise ArgumentError(f"expected real numbers or bools, but found {dtype} data")
+
+
+def as_array(data: Any, dtype: DType | None = None) -> Array:
+    """`data` as a contiguous array, copied only if need be. No whole number may change."""
+    if np.ma.isMaskedArray(data) if hasattr(data, "mask") else False:
+        raise ArgumentError("a masked array's mask would be ignored; pass `array.filled(...)`")
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ArgumentError(
+            f"cannot make an array of this {type(data).__name__}: {error}"
+        ) from None
+    own = working_dtype(array.dtype)
+    dtype = own if dtype is None else dtype
+    with np.errstate(all="ignore"):
+        converted = np.require(array, dtype, "CAE").view(dtype)
+    may_change = dtype.kind != "f" and not np.can_cast(array.dtype, dtype)
+    if may_change and not np.array_equal(converted, array):
+        raise ArgumentError(
+            f"expected {dtype} data, but found {array.dtype} values that do not fit"
+        )
+    return converted

@@ -1,0 +1,138 @@
+"""From a program to a loaded executable, by way of the cache."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, SSAValue
+
+from fluid.dialect.attributes import noted_int, noted_str, value_spec
+from fluid.dialect.cpus import Cpu, host_cpu
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.kernel import CheckOp, KernelOp
+from fluid.dialect.signature import Signature, entry_function
+from fluid.dialect.syntax import context
+from fluid.runtime.cache import Entry, cache_key, cached
+from fluid.runtime.executable import Executable, Slot, Stats
+from fluid.runtime.native import launcher_entry
+from fluid.runtime.threads import thread_count
+from fluid.runtime.toolchain import build_library
+from fluid.tracer import Program
+from fluid.transforms.optional import OPTIONAL_PASSES
+
+
+@dataclass(frozen=True)
+class Options:
+    cpu: Cpu
+    threads: int
+    passes: tuple[str, ...]
+
+    @staticmethod
+    def checked(
+        target: str, threads: int | None, precision: str, passes: Sequence[str] | None
+    ) -> Options:
+        for name, value, known in (("target", target, "cpu"), ("precision", precision, "f32")):
+            if value != known:
+                raise ArgumentError(f"{name} must be {known!r}, not {value!r}")
+        chosen = (
+            OPTIONAL_PASSES
+            if passes is None
+            else (passes,)
+            if isinstance(passes, str)
+            else tuple(passes)
+        )
+        if unknown := [name for name in chosen if name not in OPTIONAL_PASSES]:
+            raise ArgumentError(
+                f"{unknown[0]!r} is not one of the optional passes: {', '.join(OPTIONAL_PASSES)}"
+            )
+        return Options(host_cpu(), thread_count(threads), chosen)
+
+
+def _fingerprint(program: Program) -> str:
+    """Covers what the function computes, but no name, so that like models share their code."""
+    signature = Signature(entry_function(program.module))
+    numbers: dict[SSAValue, int] = {}
+    texts: dict[Attribute, str] = {}
+
+    def text(attribute: Attribute) -> str:
+        return texts.get(attribute) or texts.setdefault(attribute, str(attribute))
+
+    def number(value: SSAValue) -> int:
+        return numbers.setdefault(value, len(numbers))
+
+    facts: list[object] = [[(number(x), value_spec(x)) for x in signature.feeds]]
+    for p, storage in zip(signature.persistables, program.persistables.values(), strict=True):
+        facts.append(
+            (number(p.value), storage.spec, sorted(storage.keeps), p.update and number(p.update))
+        )
+    for op in signature.block.ops:
+        notes = [(name, text(note)) for name, note in (op.properties | op.attributes).items()]
+        results = [(number(result), value_spec(result)) for result in op.results]
+        facts.append((op.name, list(map(number, op.operands)), notes, results))
+    facts.append(list(map(number, signature.fetches)))
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _compile(
+    module: ModuleOp, keeps: Mapping[str, frozenset[str]], options: Options, folder: Path
+) -> Entry:
+    # A warm start never loads the passes or the emitter.
+    from fluid.codegen.c_program import emit_c, scratch_bytes
+    from fluid.transforms.function_pass import Machine
+    from fluid.transforms.pipeline import pipeline
+
+    function = entry_function(module).clone()
+    module, ctx, signature = ModuleOp([function]), context(), Signature(function)
+    for persistable in signature.persistables:
+        persistable.keeps = tuple(sorted(keeps[persistable.name]))
+    signature.write()
+    Machine(options.cpu, options.threads).mark(function)
+    for each in pipeline(options.passes):
+        each.apply(ctx, module)
+    source = emit_c(function)
+
+    ops, numbers = list(function.body.block.ops), {name: n for n, name in enumerate(keeps)}
+    kernels = [op for op in ops if isinstance(op, KernelOp)]
+    stats = Stats(
+        kernels=len(kernels),
+        phases=len({noted_int(op, "phase") for op in kernels}),
+        arena_bytes=noted_int(function, "fluid.arena_bytes"),
+        peak_live_bytes=noted_int(function, "fluid.peak_live_bytes"),
+        scratch_bytes=scratch_bytes(function),
+    )
+    slots = [
+        Slot(
+            [(numbers[name], at) for name, at in (p.members or {p.name: 0}).items()],
+            value_spec(p.value).size,
+            p.panel,
+        )
+        for p in Signature(function).persistables
+    ]
+    checks = [
+        (noted_str(op, "message"), noted_int(op, "subject") if "subject" in op.attributes else None)
+        for op in ops
+        if isinstance(op, CheckOp)
+    ]
+    description = {"source": source, "stats": stats, "slots": slots, "checks": checks}
+    return Entry(description, build_library(source, options.cpu.compiler_flags, folder))
+
+
+_loaded: WeakValueDictionary[str, Executable] = WeakValueDictionary()
+
+
+def build(program: Program, options: Options) -> Executable:
+    key = cache_key(_fingerprint(program), options)
+    if (executable := _loaded.get(key)) is None:
+        keeps = {name: storage.keeps for name, storage in program.persistables.items()}
+        # On an empty cache, the launcher builds while the passes run.
+        with ThreadPoolExecutor(1) as background:
+            background.submit(launcher_entry)
+            entry = cached(key, lambda folder: _compile(program.module, keeps, options, folder))
+        executable = _loaded[key] = Executable(entry, options.threads)
+    return executable

@@ -1,0 +1,178 @@
+"""`fluid.trace` and `fluid.jit`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from fluid.arrays import as_array
+from fluid.assumptions import Assumptions
+from fluid.building import Options
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.spec import F64, Spec, spec_of
+from fluid.native_function import NativeFunction
+from fluid.parameter import Parameter
+from fluid.runtime.storage import Borrowed
+from fluid.structure import flatten, unflatten
+from fluid.tape import RECORDER
+from fluid.tensors import Tensor, tensor
+from fluid.tracer import Program, Trace
+from fluid.variant import Fixed, Leaf, Variant
+
+PREFIXES = ("feed_", "fetch_", "t_")
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+class Call:
+    """A call's arguments, as leaves that are ready for the launcher."""
+
+    def __init__(self, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        leaves: dict[str, Any] = {}
+        labels = [*names[: len(args)], *map(str, range(len(names), len(args)))]
+        self.args = tuple(
+            flatten(value, leaves, label) for value, label in zip(args, labels, strict=True)
+        )
+        self.kwargs = tuple(
+            (name, flatten(value, leaves, f"{name}=")) for name, value in kwargs.items()
+        )
+        self.kinds: dict[str, Leaf] = {}
+        self.values: list[Any] = []
+        for label, value in leaves.items():
+            kind: Leaf = float if type(value) is float else Fixed(value)
+            if hasattr(type(value), "__array__") and not isinstance(value, Parameter | np.str_):
+                try:
+                    value = as_array(value)
+                    kind = spec_of(value)
+                except ArgumentError as error:
+                    raise ArgumentError(f"argument {label}: {error}") from None
+            self.kinds[label.rstrip("=")] = kind
+            self.values.append(value)
+
+    @property
+    def key(self) -> Hashable:
+        plain = (bool, int, str, bytes)
+        kinds = (
+            ((type(k.value), k.value) if isinstance(k.value, plain) else id(k.value))
+            if isinstance(k, Fixed)
+            else k
+            for k in self.kinds.values()
+        )
+        return self.args, self.kwargs, *kinds
+
+    def trace(
+        self, function: Callable[..., Any], prefixes: Sequence[str]
+    ) -> tuple[Program, tuple[Hashable, list[Leaf]], Trace]:
+        """The program, what the function returned, and the trace that was made."""
+        recording = Trace()
+        token = RECORDER.set(recording)
+        try:
+            inputs = iter([self._stand_in(recording, *item) for item in self.kinds.items()])
+            args = [unflatten(outline, inputs) for outline in self.args]
+            kwargs = {name: unflatten(outline, inputs) for name, outline in self.kwargs}
+            outputs: dict[str, Any] = {}
+            outline = flatten(function(*args, **kwargs), outputs, "result")
+            is_data = Tensor | np.ndarray | np.generic
+            results = [
+                tensor(x).node if isinstance(x, is_data) else Fixed(x) for x in outputs.values()
+            ]
+        finally:
+            RECORDER.reset(token)
+        program = recording.finish([r for r in results if not isinstance(r, Fixed)], prefixes)
+        return (
+            program,
+            (outline, [r if isinstance(r, Fixed) else r.spec for r in results]),
+            recording,
+        )
+
+    @staticmethod
+    def _stand_in(recording: Trace, label: str, kind: Leaf) -> object:
+        if isinstance(kind, Fixed):
+            return kind.value
+        stand_in = Tensor(recording.feed(kind if isinstance(kind, Spec) else Spec((), F64), label))
+        stand_in.is_weak = kind is float
+        return stand_in
+
+
+def trace(
+    function: Callable[..., Any],
+    *examples: Any,
+    feed_prefix: str = PREFIXES[0],
+    fetch_prefix: str = PREFIXES[1],
+    tmp_prefix: str = PREFIXES[2],
+) -> Program:
+    """Records what `function` does with arguments like `examples`. It changes no state."""
+    call = Call(_positional_names(function), examples, {})
+    return call.trace(function, (feed_prefix, fetch_prefix, tmp_prefix))[0]
+
+
+class Jitted(NativeFunction):
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        if not callable(function):
+            raise ArgumentError(
+                f"jit needs a function or a module, not a {type(function).__name__}"
+            )
+        functools.update_wrapper(self, function, updated=())
+        super().__init__(options)
+        self._function, self._names = function, _positional_names(function)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if RECORDER.get():
+            return self._function(*args, **kwargs)
+        call = Call(self._names, args, kwargs)
+        is_flat = not kwargs and not any(call.args)
+        return self._call_variant(call.key, call.values, lambda: self._variant(call), is_flat)
+
+    def _variant(self, call: Call) -> Variant:
+        program, results, recording = call.trace(self._function, PREFIXES)
+        fixed = [kind.value for kind in call.kinds.values() if isinstance(kind, Fixed)]
+        borrowed = [s.array for s in program.persistables.values() if isinstance(s, Borrowed)]
+        assumptions = Assumptions(
+            [self._function, *fixed, *recording.participants.values()], borrowed
+        )
+        return Variant(program, self.options, call.kinds, results, assumptions)
+
+
+@overload
+def jit(
+    fn: Callable[..., Any],
+    target: str = ...,
+    threads: int | None = ...,
+    precision: str = ...,
+    passes: Sequence[str] | None = ...,
+) -> Jitted: ...
+@overload
+def jit(
+    *,
+    target: str = ...,
+    threads: int | None = ...,
+    precision: str = ...,
+    passes: Sequence[str] | None = ...,
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    fn: Callable[..., Any] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    precision: str = "f32",
+    passes: Sequence[str] | None = None,
+) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
+    """Traces and compiles `fn` on its first call. It takes and returns NumPy arrays.
+
+    `passes` picks from, and orders, `fluid.OPTIONAL_PASSES`.
+    """
+    options = Options.checked(target, threads, precision, passes)
+    return functools.partial(Jitted, options=options) if fn is None else Jitted(fn, options)

@@ -1,0 +1,73 @@
+"""What `jit` and `compile` return: a callable that picks, or makes, the variant for each call."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from fluid.building import Options
+from fluid.dialect.errors import ArgumentError
+from fluid.runtime.executable import Executable, Stats
+from fluid.runtime.storage import LOCK
+from fluid.tape import RECORDER
+from fluid.variant import MISS, Variant
+
+# The least recently used are dropped. They come back from the disk cache.
+MAX_SIGNATURES = 128
+MAX_VARIANTS_EACH = 8
+
+_tracing = RECORDER.get
+
+
+class NativeFunction(ABC):
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._variants: dict[Hashable, list[Variant]] = {}
+        self._latest: Variant | None = None
+        self._run: Callable[[Sequence[Any]], Any] = lambda _: MISS
+
+    @abstractmethod
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Puts the arguments in order and in form, and hands them to `_call_variant`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or _tracing() or (result := self._run(args)) is MISS:
+            return self._dispatch(args, kwargs)
+        return result
+
+    def _call_variant(
+        self, key: Hashable, leaves: Sequence[Any], make: Callable[[], Variant], is_flat: bool
+    ) -> Any:
+        """`is_flat` says that positional arguments are the leaves, so the next call can skip this."""
+        with LOCK:
+            variants = self._variants[key] = self._variants.pop(key, [])
+            variant = next((each for each in variants if each.is_current()), None) or make()
+            variants[:] = [variant, *(each for each in variants if each is not variant)][
+                :MAX_VARIANTS_EACH
+            ]
+            if len(self._variants) > MAX_SIGNATURES:
+                del self._variants[next(iter(self._variants))]
+            variant.prepare()
+            self._latest = variant
+            if is_flat:
+                self._run = variant.run
+            if (result := variant.run(leaves)) is MISS:
+                raise ArgumentError("something that the function reads changed during the call")
+            return result
+
+    @property
+    def _executable(self) -> Executable:
+        if self._latest is None:
+            raise ArgumentError("the function has not been compiled yet: call it first")
+        return self._latest.binding.executable
+
+    @property
+    def stats(self) -> Stats:
+        """Kernels, phases and bytes of the code that ran last."""
+        return self._executable.stats
+
+    @property
+    def source(self) -> str:
+        """The C that ran last."""
+        return self._executable.source

@@ -1,0 +1,35 @@
+"""Nested tuples, lists and dicts, taken apart into leaves and put back together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from fluid.dialect.errors import ArgumentError
+
+MAX_DEPTH = 32
+
+
+def flatten(tree: Any, leaves: dict[str, Any], path: str) -> Hashable:
+    """Adds the leaves under their paths, such as `batch['x']`, and gives the tree's outline."""
+    is_sequence = type(tree) in (tuple, list) or (
+        isinstance(tree, tuple) and hasattr(tree, "_fields")
+    )
+    if not is_sequence and type(tree) is not dict:
+        leaves[path] = tree
+        return None
+    if path.count("[") > MAX_DEPTH:
+        raise ArgumentError(f"{path.partition('[')[0]} is nested more than {MAX_DEPTH} deep")
+    items = enumerate(tree) if is_sequence else tree.items()
+    return type(tree), tuple(
+        (key, flatten(item, leaves, f"{path}[{key!r}]")) for key, item in items
+    )
+
+
+def unflatten(outline: Any, leaves: Iterator[Any]) -> Any:
+    if outline is None:
+        return next(leaves)
+    kind, children = outline
+    items = {key: unflatten(child, leaves) for key, child in children}
+    make: Callable[..., Any] = getattr(kind, "_make", kind)
+    return items if kind is dict else make(items.values())

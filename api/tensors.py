@@ -1,0 +1,296 @@
+"""Tensors, with NumPy's operators, indexing, broadcasting and promotion."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fluid import tape, ufuncs
+from fluid.arrays import as_array, working_dtype
+from fluid.dialect.definition import Definition, Value
+from fluid.dialect.errors import ArgumentError, TraceError
+from fluid.dialect.ops import constants, reductions, views
+from fluid.dialect.spec import BOOL, DTYPE_NAMES, F64, I64, Array, DType, axis_index, axis_indices
+from fluid.indexing import index_value
+from fluid.tape import RECORDER, Node
+from fluid.tracer import user_line
+
+TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
+    def method(self: Tensor, other: TensorLike) -> Tensor:
+        if other is None or isinstance(other, str):
+            return NotImplemented  # type: ignore[no-any-return]
+        result = apply_ufunc(name, *((other, self) if reflected else (self, other)))
+        result.is_weak = self.is_weak and _is_weak(other) and result.dtype == F64
+        return result
+
+    return method
+
+
+def _integers(arguments: Sequence[Any]) -> tuple[int, ...]:
+    """Reads both `f(2, 3)` and `f((2, 3))`."""
+    listed = arguments[0] if len(arguments) == 1 and np.ndim(arguments[0]) else arguments
+    return tuple(map(operator.index, listed))
+
+
+class Tensor:
+    """An immutable array that remembers how it was computed. Make one with `fluid.tensor`."""
+
+    # A Python float argument of a jitted function: like one, it adopts its partner's precision.
+    is_weak = False
+
+    def __init__(self, value: Value) -> None:
+        self._node = tape.node(value)
+        self.spec = value.spec
+
+    @property
+    def node(self) -> Node:
+        return tape.usable(self._node)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.fixed_shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def size(self) -> int:
+        return self.spec.size
+
+    def numpy(self) -> Array:
+        """A copy of the elements."""
+        if RECORDER.get():
+            file, line, column = user_line()
+            raise TraceError(
+                f"{file}:{line}:{column}: a traced {self.spec} has no value yet, so Python cannot "
+                "branch on it or convert it; use fluid.where, or return it from the function"
+            )
+        return np.array(self.node.payload, order="C")
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and ufunc.__name__ in ufuncs.UFUNCS:
+            return apply_ufunc(ufunc.__name__, *inputs)
+        arrays = (x.numpy() if isinstance(x, Tensor) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __repr__(self) -> str:
+        is_traced = RECORDER.get() or (getattr(self, "_node", None) and self._node.step.recorder)
+        return f"{type(self).__name__}({f'traced {self.spec}' if is_traced else self.numpy()}, {self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return Tensor(index_value(self.node, index))
+
+    def astype(self, dtype: Any) -> Tensor:
+        return Tensor(self.node.astype(exact_dtype(dtype)))
+
+    def detach(self) -> Tensor:
+        """The same elements, through which no gradient flows."""
+        node = self.node
+        return Tensor(views.stop_gradient(node) if RECORDER.get() else Node.leaf(node.payload))
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        return Tensor(self.node.reshape(_integers(shape)))
+
+    def flatten(self) -> Tensor:
+        return self.reshape(self.size)
+
+    ravel = flatten
+
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        order = axis_indices(_integers(axes), self.ndim) or tuple(reversed(range(self.ndim)))
+        return Tensor(views.transpose(self.node, axis=order))
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        order = list(range(self.ndim))
+        first, second = axis_index(first, self.ndim), axis_index(second, self.ndim)
+        order[first], order[second] = second, first
+        return self.transpose(order)
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        ones = [a for a, dim in enumerate(self.shape) if dim == 1]
+        dropped = self._axes(ones if axis is None else axis)
+        if not set(dropped) <= set(ones):
+            raise ArgumentError(f"squeeze: axis {axis} of {self.spec} does not have size 1")
+        return self.reshape([dim for a, dim in enumerate(self.shape) if a not in dropped])
+
+    def _axes(self, axis: Axes) -> tuple[int, ...]:
+        return axis_indices(_integers([range(self.ndim) if axis is None else axis]), self.ndim)
+
+    def _reduce(self, op: Definition, dtype: DType, axis: Axes, keepdims: bool) -> Tensor:
+        x, axes = self.node.astype(dtype), self._axes(axis)
+        return Tensor(op(x, dim=axes, **({"keep_dim": True} if keepdims else {})) if axes else x)
+
+    def _as(self, otherwise: DType) -> DType:
+        return self.dtype if self.dtype.kind == "f" else otherwise
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return self._reduce(reductions.reduce_sum, self._as(I64), axis, keepdims)
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return self._reduce(reductions.reduce_prod, self._as(I64), axis, keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return self._reduce(reductions.reduce_mean, self._as(F64), axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        op = reductions.reduce_any if self.dtype == BOOL else reductions.reduce_max
+        return self._reduce(op, self.dtype, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        op = reductions.reduce_all if self.dtype == BOOL else reductions.reduce_min
+        return self._reduce(op, self.dtype, axis, keepdims)
+
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return self._reduce(reductions.reduce_any, BOOL, axis, keepdims)
+
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return self._reduce(reductions.reduce_all, BOOL, axis, keepdims)
+
+    def var(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        centred = self - self.mean(axis, keepdims=True)
+        count = math.prod(self.shape[a] for a in self._axes(axis))
+        return (centred * centred).sum(axis, keepdims) / max(count - ddof, 0)
+
+    def std(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return apply_ufunc("sqrt", self.var(axis, ddof, keepdims))
+
+    def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        bounds = {name: bound for name, bound in (("low", min), ("high", max)) if bound is not None}
+        x, *limits = promote([self, *bounds.values()])
+        return Tensor(ufuncs.clip(x, **dict(zip(bounds, limits, strict=True))))
+
+    def __neg__(self) -> Tensor:
+        return self * -1
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __abs__(self) -> Tensor:
+        result = apply_ufunc("absolute", self)
+        result.is_weak = self.is_weak
+        return result
+
+    def __invert__(self) -> Tensor:
+        return apply_ufunc("invert", self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+
+def exact_dtype(dtype: Any) -> DType:
+    names = {name: known for known, name in DTYPE_NAMES.items()}
+    try:
+        wanted: DType = (
+            names[dtype] if isinstance(dtype, str) and dtype in names else np.dtype(dtype)
+        )
+    except TypeError as error:
+        raise ArgumentError(str(error)) from None
+    if wanted not in DTYPE_NAMES:
+        raise ArgumentError(f"elements are float32, float64, int32, int64 or bool, not {wanted}")
+    return working_dtype(wanted)
+
+
+def tensor(data: TensorLike, dtype: Any = None) -> Tensor:
+    """`data` as a tensor. Eagerly it is copied; in a trace an array is read afresh on each call."""
+    trace = RECORDER.get()
+    if isinstance(data, Tensor):
+        made = data
+    elif trace and isinstance(data, np.ndarray):
+        made = Tensor(trace.borrow(data))
+    elif isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
+        made = Tensor(views.concat(*(x.reshape((1, *x.shape)) for x in promote(data))))
+    elif (array := as_array(data).copy()).ndim == 0:
+        made = Tensor(_literal(array.item(), array.dtype))
+    elif trace and array.size <= constants.MAX_LITERAL_ELEMENTS:
+        made = Tensor(tape.apply(constants.constant, (), {"value": constants.Dense.of(array)})[0])
+    else:
+        made = Tensor(Node.leaf(array))
+    return made if dtype is None else made.astype(dtype)
+
+
+def _literal(number: float, dtype: DType) -> Value:
+    return tape.apply(constants.fill_constant, (), {"value": number, "dtype": dtype})[0]
+
+
+def _is_number(operand: object) -> bool:
+    return isinstance(operand, int | float) and not isinstance(operand, np.generic)
+
+
+def _is_weak(operand: object) -> bool:
+    return operand.is_weak if isinstance(operand, Tensor) else _is_number(operand)
+
+
+def promote(operands: Sequence[Any], rule: ufuncs.Promotion = ufuncs.same) -> list[Value]:
+    """The operands in one element type: NumPy's common type, as `rule` adjusts it."""
+    operands = [x if _is_number(x) else tensor(x) for x in operands]
+    kinds = (x if _is_number(x) else 0.0 if x.is_weak else x.dtype for x in operands)
+    dtype = rule(working_dtype(np.result_type(*kinds)))
+    return [_literal(x, dtype) if _is_number(x) else x.node.astype(dtype) for x in operands]
+
+
+def apply_ufunc(name: str, *operands: TensorLike) -> Tensor:
+    op, rule = ufuncs.UFUNCS[name]
+    return Tensor(op(*promote(operands, rule)))

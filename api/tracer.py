@@ -1,0 +1,157 @@
+"""Records the ops that Python code applies, as a function in the fluid dialect."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Region, SSAValue
+
+from fluid.arrays import working_dtype
+from fluid.dialect.attributes import tensor_type
+from fluid.dialect.definition import Definition, Settings
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.operation import create
+from fluid.dialect.signature import Persistable, Signature, set_name
+from fluid.dialect.spec import Array, Spec
+from fluid.dialect.syntax import source_location, to_text
+from fluid.runtime.storage import Borrowed, Storage
+from fluid.tape import Node, Step
+
+
+@dataclass(eq=False)
+class Program:
+    """A function in the fluid dialect, with the storage of its persistables. `str()` is MLIR."""
+
+    module: ModuleOp
+    feeds: list[str]
+    fetches: list[str]
+    persistables: dict[str, Storage]
+
+    def __str__(self) -> str:
+        return to_text(self.module)
+
+
+@functools.lru_cache(maxsize=4096)
+def _place(code: CodeType, instruction: int) -> tuple[int, int]:
+    line, _, column, _ = next(itertools.islice(code.co_positions(), instruction // 2, None))
+    return line or 0, (column or 0) + 1
+
+
+def user_line() -> tuple[str, int, int]:
+    """The file, line and column of the innermost caller outside fluid."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fluid":
+        frame = frame.f_back
+    return frame.f_code.co_filename, *_place(frame.f_code, frame.f_lasti)
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"^(?=\d|$)|[^\w.]", "_", name, flags=re.ASCII)
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.block = Block()
+        self.feeds: dict[SSAValue, str] = {}
+        # For each variable, array or eager tensor that was read: what keeps its id alive, its
+        # storage, its name, and its first value.
+        self.captured: dict[object, tuple[object, Storage, str, Node]] = {}
+        self.assigned: dict[object, Node] = {}
+        # Modules and optimizers that took part.
+        self.participants: dict[int, object] = {}
+
+    def _argument(self, spec: Spec, source: object = None) -> Node:
+        value = self.block.insert_arg(tensor_type(spec.checked()), len(self.block.args))
+        return Node(Step([value], [spec], source=source, recorder=self))
+
+    def feed(self, spec: Spec, label: str) -> Node:
+        node = self._argument(spec)
+        self.feeds[node.payload] = label
+        return node
+
+    def _capture(
+        self, key: object, owner: object, storage: Callable[[], Storage], name: str = ""
+    ) -> Node:
+        if key not in self.captured:
+            made = storage()
+            self.captured[key] = (
+                owner,
+                made,
+                name,
+                self._argument(made.spec, owner if name else None),
+            )
+        return self.assigned.get(key) or self.captured[key][3]
+
+    def read(self, variable: object, storage: Storage, name: str) -> Node:
+        return self._capture(id(variable), variable, lambda: storage, name)
+
+    def write(self, variable: object, value: Node) -> None:
+        self.assigned[id(variable)] = Node(Step([value.payload], [value.spec], source=variable))
+
+    def borrow(self, array: Array) -> Node:
+        return self._capture(id(array), array, lambda: Borrowed(array, working_dtype(array.dtype)))
+
+    def adopt(self, node: Node) -> Node:
+        return self._capture(node.key, node, lambda: Storage.holding(node.payload))
+
+    def record(self, op: Definition, operands: Sequence[Node], settings: Settings) -> Sequence[Any]:
+        try:
+            created = create(
+                op, [x.payload for x in operands], settings, source_location(*user_line())
+            )
+        except ArgumentError as error:
+            blamed = [f"argument {label}" for label in dict.fromkeys(self._origins(operands))]
+            raise type(error)(f"{' and '.join(blamed)}: {error}" if blamed else error) from None
+        self.block.add_op(created)
+        return created.results
+
+    def _origins(self, operands: Sequence[Node]) -> Iterator[str]:
+        for node in operands:
+            while node.step.operands:
+                node = node.step.operands[0]
+            if node.payload in self.feeds:
+                yield f"{self.feeds[node.payload]} ({node.spec})"
+
+    def finish(self, fetches: Sequence[Node], prefixes: Sequence[str]) -> Program:
+        """Names persistables first, then feeds, fetches and temporaries. The first name wins."""
+        taken: set[str] = set()
+
+        def fresh(prefix: str) -> Iterator[str]:
+            for name in (f"{prefix}{number}" for number in itertools.count()):
+                if _identifier(name) not in taken:
+                    taken.add(_identifier(name))
+                    yield name
+
+        persistables, storages, unnamed = [], {}, fresh("captured_")
+        names = {name: None for _, _, name, _ in self.captured.values() if name}
+        taken.update(map(_identifier, names))
+        for key, (_, storage, name, node) in self.captured.items():
+            name = next(fresh(f"{name}_")) if name in storages else name or next(unnamed)
+            update = self.assigned[key].payload if key in self.assigned else None
+            persistables.append(Persistable(name, node.payload, update))
+            storages[name] = storage
+            set_name(node.payload, _identifier(name))
+        returned = [node.payload for node in fetches]
+        temporaries = [result for op in self.block.ops for result in op.results]
+        for prefix, values in zip(prefixes, (self.feeds, returned, temporaries), strict=True):
+            numbered = fresh(prefix)
+            for value in values:
+                set_name(value, value.name_hint or _identifier(next(numbered)))
+        self.block.add_op(ReturnOp())
+        function = FuncOp("main", (self.block.arg_types, []), Region(self.block))
+        signature = Signature(function)
+        signature.fetches, signature.persistables = returned, persistables
+        signature.write()
+        feed_names, fetch_names = (
+            [v.name_hint or "" for v in part] for part in (self.feeds, returned)
+        )
+        return Program(ModuleOp([function]), feed_names, fetch_names, storages)

@@ -1,0 +1,1 @@
+"""Lowered IR to source text. It decides nothing."""

@@ -1,0 +1,183 @@
+"""A kernel's body as C statements in which every value is a vector along one loop."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from xdsl.ir import Operation, SSAValue
+
+from fluid.codegen.expressions import expression, number
+from fluid.codegen.library import SCALAR_TYPES, Vector
+from fluid.codegen.writer import Writer, scaled, total
+from fluid.dialect import bodies
+from fluid.dialect.access import Access
+from fluid.dialect.attributes import dtype_of, noted_ints, value_spec
+from fluid.dialect.kernel import IotaOp, KernelOp, ReduceOp
+from fluid.dialect.spec import BOOL, DTYPE_NAMES, DType
+
+# Stands among a value's loops to say that it exists only once a sum is complete.
+AFTER_SUM = -1
+
+
+def element(dtype: DType) -> str:
+    return "u8" if dtype == BOOL else DTYPE_NAMES[dtype]
+
+
+def c_type(value: SSAValue) -> str:
+    return SCALAR_TYPES[element(value_spec(value).dtype)]
+
+
+def position(access: Access, indices: Sequence[str]) -> str:
+    """The access at a point, less its offset: callers add that, so that more kernels are alike."""
+    terms = [scaled(index, stride) for index, stride in zip(indices, access.strides, strict=True)]
+    if access.panels:
+        dim, width, stride = access.panels
+        terms[dim] = f"{indices[dim]} / {width} * {stride} + {indices[dim]} % {width}"
+    return total(*terms)
+
+
+def is_pointer(value: SSAValue) -> bool:
+    return not isinstance(value.owner, IotaOp)
+
+
+class Body:
+    """Emits each value where it is first asked for, and reuses it within that scope."""
+
+    def __init__(self, op: KernelOp, out: Writer) -> None:
+        self.op, self.out = op, out
+        self.along, self.lanes = noted_ints(op, "lanes")
+        self.read_of = {value: op.factors + index for index, value in enumerate(op.inputs)}
+        self.names: ChainMap[SSAValue, str] = ChainMap()
+        self.numbers: dict[SSAValue, int] = {}
+        # A bool is a vector of -1 and 0, as wide as the kernel's widest element.
+        self.mask = Vector(f"i{8 * bodies.element_bytes(op)}", self.lanes)
+        # The current point, a step from it along each loop, and how many lanes are real there.
+        self.indices = [f"i{dim}" for dim in range(len(op.indexing.domain))]
+        self.steps = ["0"] * len(self.indices)
+        self.count: int | str = self.lanes
+        # The loops that each value varies along.
+        summed = frozenset([*op.indexing.kept, AFTER_SUM])
+        self.varies = dict.fromkeys(op.body.args, summed)
+        for value, index in self.read_of.items():
+            strides = op.indexing.reads[index].strides
+            self.varies[value] = frozenset(dim for dim, stride in enumerate(strides) if stride)
+        for inner in op.body.ops:
+            dims = frozenset[int]().union(*(self.varies[x] for x in inner.operands))
+            self.varies |= dict.fromkeys(
+                inner.results, summed if isinstance(inner, ReduceOp) else dims
+            )
+        for index, access in enumerate(op.indexing.reads):
+            if access.sections:
+                out(
+                    f"static const int64_t ends{index}[] = {{{', '.join(map(str, access.sections))}}};"
+                )
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.names = self.names.new_child()
+        yield
+        self.names = self.names.parents
+
+    def vector(self, dtype: DType) -> Vector:
+        return self.mask if dtype == BOOL else Vector(element(dtype), self.lanes)
+
+    def type(self, value: SSAValue) -> Vector:
+        return self.vector(dtype_of(value.type))
+
+    def literal(self, value: float, dtype: DType) -> str:
+        text = str(-bool(value)) if dtype == BOOL else number(value, dtype)
+        return f"splat_{self.vector(dtype)}({text})"
+
+    def define(self, value: SSAValue, text: str) -> str:
+        name = f"v{self.numbers.setdefault(value, len(self.numbers))}"
+        self.out(f"const {self.type(value)} {name} = {text};")
+        self.names[value] = name
+        return name
+
+    def value(self, value: SSAValue) -> str:
+        if value in self.names:
+            return self.names[value]
+        if (constant := bodies.literal_value(value)) is not None:
+            return self.literal(constant, dtype_of(value.type))
+        if isinstance(value.owner, Operation):
+            return self.define(value, self.compute(value.owner))
+        return self.define(value, self.load(self.read_of[value]))
+
+    def hoist(self, values: Iterable[SSAValue]) -> None:
+        for value in values:
+            if value.uses:
+                self.value(value)
+
+    def hoist_uniform(self) -> None:
+        self.hoist(v for v, dims in self.varies.items() if not dims)
+
+    def compute(self, inner: Operation) -> str:
+        name, result = bodies.scalar_name(inner), self.type(inner.results[0])
+        operands = [self.value(x) for x in inner.operands]
+        if name == "arith.select" and result.of_kind("i") != self.mask:
+            operands[0] = f"CONVERT({result.of_kind('i')}, {operands[0]})"
+        text = expression(name, operands, result)
+        if name.startswith("arith.cmp") and self.type(inner.operands[0]).of_kind("i") != result:
+            return f"CONVERT({result}, {text})"
+        return text
+
+    def at(self, access: Access) -> str:
+        steps = map(scaled, self.steps, access.strides)
+        return total(position(access, self.indices).removeprefix("0"), *steps)
+
+    def load(self, index: int) -> str:
+        source, access = self.op.operands[index], self.op.indexing.reads[index]
+        dtype, stride, at = value_spec(source).dtype, access.strides[self.along], self.at(access)
+        stored, pointer = Vector(element(dtype), self.lanes), f"in{index}"
+        if not is_pointer(source):
+            return f"ramp_{stored}({total(at, scaled('1', access.offset))}, {stride})"
+        if access.sections:
+            where = f"ends{index}, {len(access.sections)}, {at} + {access.offset}"
+            text = f"gather_sections_{stored}({pointer}, {where}, {stride})"
+            text = text if stride else f"splat_{stored}({pointer}[section({where})])"
+        elif stride == 0:
+            text = f"splat_{stored}({pointer}[{at}])"
+        elif stride != 1:
+            text = f"gather_{stored}({pointer} + {at}, {stride}, {self.count})"
+        elif self.count == self.lanes:
+            text = f"load_{stored}({pointer} + {at})"
+        else:
+            text = f"load_part_{stored}({pointer} + {at}, {self.count})"
+        return f"CONVERT({self.mask}, {text}) != 0" if dtype == BOOL else text
+
+    def store(self, results: Iterable[int]) -> None:
+        """Computes all before storing any, since a result may overwrite an operand."""
+        for index, name in [(index, self.value(self.op.yielded[index])) for index in results]:
+            access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
+            stored, stride = Vector(element(dtype), self.lanes), access.strides[self.along]
+            name = f"CONVERT({stored}, {name} & 1)" if dtype == BOOL else name
+            pointer = f"out{index} + {self.at(access)}"
+            if stride == 0:
+                self.out(f"out{index}[{self.at(access)}] = {name}[0];")
+            elif stride != 1:
+                self.out(f"scatter_{stored}({pointer}, {stride}, {name}, {self.count});")
+            elif self.count == self.lanes:
+                self.out(f"store_{stored}({pointer}, {name});")
+            else:
+                self.out(f"store_part_{stored}({pointer}, {name}, {self.count});")
+
+    def bounds(self, dim: int) -> tuple[int | str, int | str]:
+        """This thread's part of a loop."""
+        is_split = noted_ints(self.op, "split")[:1] == (dim,)
+        return ("begin", "end") if is_split else (0, self.op.indexing.domain[dim])
+
+    def points(self, dims: Sequence[int]) -> Iterator[None]:
+        """Opens loops over `dims`, and yields inside each copy of the innermost."""
+        if not dims:
+            with self.scope():
+                yield
+            return
+        dim, *inner = dims
+        step, outside = self.lanes if dim == self.along else 1, self.count
+        extent = self.op.indexing.domain[dim]
+        for count in self.out.tiles(self.indices[dim], *self.bounds(dim), step, extent):
+            self.count = count if dim == self.along else outside
+            yield from self.points(inner)
+        self.count = outside

@@ -1,0 +1,177 @@
+"""C for `kernel.contract`: cache blocks, packed operands, register tiles and their epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+
+from fluid.codegen.c_body import Body, c_type, position
+from fluid.codegen.expressions import expression
+from fluid.codegen.writer import Writer, scaled, total
+from fluid.dialect.attributes import noted_int, noted_ints, value_spec
+from fluid.dialect.kernel import KernelOp
+from fluid.dialect.spec import F32, F64
+
+# A longer epilogue loops over the tile's rows, since unrolling it costs more compile time than the
+# tile's trip through memory costs at run time.
+MAX_UNROLLED_EPILOGUE = 8
+
+
+class Contraction(Body):
+    def __init__(self, op: KernelOp, out: Writer) -> None:
+        super().__init__(op, out)
+        self.row, self.column, self.inner = range(self.along - 1, self.along + 2)
+        self.indices[self.row :] = "m", "n", "k0"
+        self.rows, self.columns, self.depth = op.indexing.domain[self.row :]
+        self.height, self.width = noted_ints(op, "tile")
+        self.block_rows, self.block_columns, self.block_depth = noted_ints(op, "blocks")
+        self.lhs, self.rhs = op.indexing.reads[:2]
+        dtype = value_spec(op.operands[0]).dtype
+        self.scalar, self.product = c_type(op.operands[0]), self.vector(dtype)
+        self.add = f"arith.add{dtype.kind}"
+        self.partial = self.vector(F64 if dtype == F32 and noted_int(op, "wide_sums") else dtype)
+        scratch = noted_ints(op, "scratch")
+        self.packs_lhs, self.packs_rhs, self.has_partials = map(bool, scratch)
+        areas = (self.scalar, "packed_lhs"), (self.scalar, "packed_rhs"), (self.partial, "partials")
+        for (type, name), size, start in zip(
+            areas, scratch, accumulate(scratch, initial=0), strict=False
+        ):
+            if size:
+                out(f"{type} *const {name} = (void *)(scratch + {start});")
+
+    @contextmanager
+    def block(self, name: str, dim: int, size: int) -> Iterator[tuple[int | str, int | str]]:
+        """Loops over cache blocks of one dimension, and gives the bounds of the current one."""
+        start, end = self.bounds(dim)
+        if size >= self.op.indexing.domain[dim]:
+            yield start, end
+            return
+        with self.out.loop(f"{name}0", start, end, size):
+            self.out(f"const int64_t {name}1 = least({name}0 + {size}, {end});")
+            yield f"{name}0", f"{name}1"
+
+    def emit(self) -> None:
+        self.hoist_uniform()
+        for _ in self.points(range(self.row)):
+            with (
+                self.block("n", self.column, self.block_columns) as columns,
+                self.block("m", self.row, self.block_rows) as rows,
+                self.block("k", self.inner, self.block_depth) as (k0, k1),
+            ):
+                self.indices[self.inner] = str(k0)
+                self.corner = rows[0], columns[0]
+                self.run = f"{k1} - {k0}" if self.has_partials else self.depth
+                if self.packs_lhs:
+                    self.pack_lhs(*rows)
+                for width in self.out.tiles("n", *columns, self.width, self.columns):
+                    if self.packs_rhs:
+                        self.pack_rhs(width)
+                    for height in self.out.tiles("m", *rows, self.height, self.rows):
+                        self.tile(height, width)
+
+    def factor(self, index: int, **moved: str) -> str:
+        """The address of a factor's element, at the current point with some indices replaced."""
+        names = {"m": self.row, "n": self.column, "k": self.inner}
+        indices = list(self.indices)
+        for name, text in moved.items():
+            indices[names[name]] = text
+        return f"in{index} + {position(self.op.indexing.reads[index], indices)}"
+
+    def packed_rows(self) -> str:
+        return f"packed_lhs + (m - {self.corner[0]}) * {self.block_depth}"
+
+    def pack_lhs(self, start: int | str, end: int | str) -> None:
+        """Makes each tile's rows adjacent at every depth."""
+        with self.out.loop("k", 0, self.run):
+            for height in self.out.tiles("m", start, end, self.height, self.rows):
+                source = self.factor(0, k=f"({self.indices[self.inner]} + k)")
+                size = f"{height} * sizeof *in0"
+                self.out(f"memcpy({self.packed_rows()} + k * {height}, {source}, {size});")
+
+    def pack_rhs(self, width: int) -> None:
+        """Copies one panel to scratch with its columns adjacent, padded with zeros."""
+        out, vector, lanes = self.out, self.product, self.lanes
+        along_columns, along_depth = self.rhs.strides[self.column :]
+        source = self.factor(1, n="(n + j)", k=f"({self.indices[self.inner]} + k)")
+        target, left = f"packed_rhs + k * {self.width} + j", f"{width} - j"
+        if along_depth == 1 and along_columns != 1:
+            with out.loop("j", 0, width, lanes), out.loop("k", 0, self.run, lanes):
+                square = f"{target}, {self.width}, {source}, {along_columns}"
+                if width % lanes or self.depth % lanes:
+                    out(f"transpose_part_{vector}({square}, {left}, {self.run} - k);")
+                else:
+                    out(f"transpose_{vector}({square});")
+            return
+        with out.loop("k", 0, self.run), out.loop("j", 0, width, lanes, unroll=True):
+            load = f"load_part_{vector}({source}, {left})"
+            if along_columns != 1:
+                load = f"gather_{vector}({source}, {along_columns}, {left})"
+            out(f"store_{vector}({target}, {load});")
+
+    @contextmanager
+    def cells(self, height: int, vectors: int, unroll: bool = True) -> Iterator[None]:
+        with (
+            self.out.loop("r", 0, height, unroll=unroll),
+            self.out.loop("j", 0, vectors, unroll=True),
+        ):
+            yield
+
+    def tile(self, height: int, width: int) -> None:
+        out, vector, lanes = self.out, self.product, self.lanes
+        vectors, count = -(-width // lanes), f"{width} - j * {lanes}" if width % lanes else lanes
+        lhs = self.packed_rows() if self.packs_lhs else self.factor(0)
+        lhs_row, lhs_depth = (1, height) if self.packs_lhs else self.lhs.strides[self.row :: 2]
+        rhs_depth = self.width if self.packs_rhs else self.rhs.strides[self.inner]
+        out(f"const {self.scalar} *const a = {lhs};")
+        out(f"const {self.scalar} *const b = {'packed_rhs' if self.packs_rhs else self.factor(1)};")
+        out(f"{vector} sum[{height}][{vectors}], right[{vectors}];")
+        with self.cells(height, vectors):
+            out(f"sum[r][j] = splat_{vector}(0);")
+        with out.loop("k", 0, self.run):
+            with out.loop("j", 0, vectors, unroll=True):
+                at = total("b", scaled("k", rhs_depth), f"j * {lanes}")
+                is_padded = count == lanes or self.packs_rhs or self.rhs.panels
+                load = f"load_{vector}({at})" if is_padded else f"load_part_{vector}({at}, {count})"
+                out(f"right[j] = {load};")
+            with self.cells(height, vectors):
+                left = f"splat_{vector}(a[{total(scaled('r', lhs_row), scaled('k', lhs_depth))}])"
+                out(f"sum[r][j] = fma_{vector}({left}, right[j], sum[r][j]);")
+        if not self.has_partials:
+            self.epilogue(height, vectors, count)
+            return
+        self.carry(height, vectors)
+        with out.block(f"if (k1 == {self.depth})"):
+            self.epilogue(height, vectors, count)
+
+    def carry(self, height: int, vectors: int) -> None:
+        """Adds this run of the depth to the earlier ones."""
+        out, (top, left) = self.out, self.corner
+        start = f"(n - {left}) / {self.lanes} * {self.block_rows} + (m - {top}) * {vectors}"
+        out(f"{self.partial} (*const earlier)[{vectors}] = (void *)(partials + {start});")
+        is_wide = self.partial != self.product
+        with self.cells(height, vectors):
+            out(
+                f"{self.partial} both = CONVERT({self.partial}, sum[r][j]);"
+                if is_wide
+                else f"{self.partial} both = sum[r][j];"
+            )
+            out(
+                f"if (k0 > 0) both = {expression(self.add, ['earlier[r][j]', 'both'], self.partial)};"
+            )
+            out("earlier[r][j] = both;")
+            out(f"sum[r][j] = CONVERT({self.product}, both);" if is_wide else "sum[r][j] = both;")
+
+    def epilogue(self, height: int, vectors: int, count: int | str) -> None:
+        out, source = self.out, "sum"
+        unroll = len(self.op.body.ops) <= MAX_UNROLLED_EPILOGUE
+        if not unroll:
+            # A copy, so that the sums themselves stay in registers.
+            source = "tile"
+            out(f"{self.product} tile[{height}][{vectors}];")
+            with self.cells(height, vectors):
+                out("tile[r][j] = sum[r][j];")
+        self.steps[self.row : self.inner], self.count = ("r", f"j * {self.lanes}"), count
+        with self.cells(height, vectors, unroll), self.scope():
+            self.names[self.op.body.args[0]] = f"{source}[r][j]"
+            self.store(range(len(self.op.results)))

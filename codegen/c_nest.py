@@ -1,0 +1,151 @@
+"""C for `kernel.nest`: loops over the kept dimensions, and inside them one pass for each stage."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from fluid.codegen.c_body import Body
+from fluid.codegen.expressions import expression
+from fluid.codegen.writer import Writer
+from fluid.dialect import bodies
+from fluid.dialect.attributes import dtype_of, noted_int, noted_str
+from fluid.dialect.kernel import KernelOp, ReduceOp
+from fluid.dialect.spec import F64
+
+# The most vectors of one costly value that a row keeps on the stack for its later stages.
+MAX_REMEMBERED = 512
+# A wide sum adds this many terms in f32 before it moves them to f64.
+RUN = 64
+
+
+class Nest(Body):
+    def __init__(self, op: KernelOp, out: Writer) -> None:
+        super().__init__(op, out)
+        self.reduced = op.indexing.reduced
+        self.stage = dict.fromkeys(op.body.args, 0)
+        for inner in op.body.ops:
+            after = max((self.stage[x] for x in inner.operands), default=0)
+            self.stage |= dict.fromkeys(inner.results, after + isinstance(inner, ReduceOp))
+        self.reductions = [inner for inner in op.body.ops if isinstance(inner, ReduceOp)]
+        self.row_steps = math.prod(
+            -(-op.indexing.domain[dim] // (self.lanes if dim == self.along else 1))
+            for dim in self.reduced
+        )
+
+    def emit(self) -> None:
+        writes = self.op.indexing.writes
+        spread = [i for i, w in enumerate(writes) if any(w.strides[dim] for dim in self.reduced)]
+        stages = [
+            [r for r in self.reductions if self.stage[r.operands[0]] == stage]
+            for stage in range(max(self.stage.values()) + 1)
+        ]
+        needs = [[r.operands[0] for r in stage] for stage in stages]
+        needs[-1] = [self.op.yielded[index] for index in spread]
+        remembered = self.worth_remembering(needs)
+        self.hoist_uniform()
+        for _ in self.points(self.op.indexing.kept):
+            for slot, value in enumerate(remembered):
+                self.out(f"{self.type(value)} row{slot}[{self.row_steps}];")
+            for stage, reductions in enumerate(stages):
+                self.hoist(v for v, s in self.stage.items() if s == stage and not self.is_inner(v))
+                if needs[stage]:
+                    self.sweep(stage, reductions, () if reductions else spread, remembered)
+            self.store(index for index in range(len(writes)) if index not in spread)
+
+    def is_inner(self, value: SSAValue) -> bool:
+        return not self.varies[value].isdisjoint(self.reduced)
+
+    def worth_remembering(self, needs: Sequence[Sequence[SSAValue]]) -> dict[SSAValue, int]:
+        """The costly values that a later stage needs again, each with the stage that makes it."""
+        first: dict[SSAValue, int] = {}
+        again: dict[SSAValue, int] = {}
+        for stage, roots in enumerate(needs if self.row_steps <= MAX_REMEMBERED else ()):
+            pending, seen = list(roots), set()
+            while pending:
+                if (value := pending.pop()) in seen or not self.is_inner(value):
+                    continue
+                seen.add(value)
+                if isinstance(value.owner, Operation):
+                    is_costly, sources = (
+                        value.owner.name.startswith("math."),
+                        list(value.owner.operands),
+                    )
+                else:
+                    stride = self.op.indexing.reads[self.read_of[value]].strides[self.along]
+                    is_costly, sources = stride not in (0, 1), []
+                if first.setdefault(value, stage) < stage and is_costly:
+                    again[value] = first[value]
+                else:
+                    pending += sources
+        return again
+
+    def sweep(
+        self,
+        stage: int,
+        reductions: Sequence[ReduceOp],
+        stores: Sequence[int],
+        remembered: dict[SSAValue, int],
+    ) -> None:
+        sums = [Accumulator(self, reduction) for reduction in reductions]
+        if remembered:
+            self.out(f"int64_t step{stage} = 0;")
+        for _ in self.points(self.reduced):
+            rows = {value: f"row{slot}[step{stage}]" for slot, value in enumerate(remembered)}
+            self.names.update({v: rows[v] for v, made in remembered.items() if made < stage})
+            for value in (v for v, made in remembered.items() if made == stage):
+                self.out(f"{rows[value]} = {self.value(value)};")
+            for accumulator in sums:
+                accumulator.add()
+            self.store(stores)
+            if remembered:
+                self.out(f"step{stage}++;")
+        for accumulator in sums:
+            accumulator.finish()
+
+
+class Accumulator:
+    """One `kernel.reduce`: a running vector, combined across its lanes at the end if need be."""
+
+    def __init__(self, nest: Nest, reduction: ReduceOp) -> None:
+        self.nest, self.reduction = nest, reduction
+        self.name = f"total{nest.reductions.index(reduction)}"
+        self.combiner = noted_str(reduction, "by")
+        dtype = dtype_of(reduction.results[0].type)
+        self.vector = nest.vector(dtype)
+        self.identity = nest.literal(bodies.identity(self.combiner, dtype), dtype)
+        is_long = self.combiner == "arith.addf" and noted_int(nest.op, "wide_sums")
+        self.wide = nest.vector(F64) if is_long and dtype != F64 else None
+        nest.out(f"{self.vector} {self.name} = {self.identity};")
+        if self.wide:
+            nest.out(f"{self.wide} {self.name}_wide = {{0}};")
+            nest.out(f"int {self.name}_terms = 0;")
+
+    def combine(self, *operands: str) -> None:
+        self.nest.out(f"{self.name} = {expression(self.combiner, operands, self.vector)};")
+
+    def add(self) -> None:
+        nest, name = self.nest, self.name
+        term = nest.value(self.reduction.operands[0])
+        if nest.along in nest.reduced and nest.count != nest.lanes:
+            term = f"first_lanes_{self.vector}({term}, {nest.count}, {self.identity})"
+        self.combine(name, term)
+        if self.wide:
+            with nest.out.block(f"if (++{name}_terms == {RUN})"):
+                nest.out(f"{name}_wide += CONVERT({self.wide}, {name});")
+                nest.out(f"{name} = {self.identity}, {name}_terms = 0;")
+
+    def finish(self) -> None:
+        nest, name = self.nest, self.name
+        if self.wide:
+            nest.out(
+                f"{name} = CONVERT({self.vector}, {name}_wide + CONVERT({self.wide}, {name}));"
+            )
+        if nest.along in nest.reduced:
+            with nest.out.loop("round", 0, nest.lanes.bit_length() - 1, unroll=True):
+                self.combine(
+                    *(f"zip_{half}_{self.vector}({name}, {name})" for half in ("low", "high"))
+                )
+        nest.define(self.reduction.results[0], name)

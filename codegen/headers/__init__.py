@@ -1,0 +1,1 @@
+"""Fixed C. Most files are templates, which `fluid.codegen.library` fills in."""

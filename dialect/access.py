@@ -1,0 +1,81 @@
+"""Index maps: which element of a flat buffer each point of a loop nest touches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+Extents: TypeAlias = tuple[int, ...]
+
+
+class Panels(NamedTuple):
+    """Loop `dim` runs through panels of `width` elements that lie `stride` apart."""
+
+    dim: int
+    width: int
+    stride: int
+
+
+class Access(NamedTuple):
+    """Point `i` touches element `offset + sum(strides[d] * i[d])`.
+
+    With `sections`, a running total of section lengths, it touches the element numbered like the
+    section in which that position falls.
+    """
+
+    strides: Extents
+    offset: int = 0
+    panels: Panels | None = None
+    sections: Extents = ()
+
+    @staticmethod
+    def contiguous(shape: Extents) -> Access:
+        """Row-major order. A loop of one step has stride 0, so equal maps compare equal."""
+        return Access(tuple(math.prod(shape[d + 1 :]) * (n != 1) for d, n in enumerate(shape)))
+
+    @property
+    def is_linear(self) -> bool:
+        return self.panels is None and not self.sections
+
+    def select(self, dims: Sequence[int | None]) -> Access:
+        """The map in a nest whose loops are this one's `dims`. None is a loop that it ignores."""
+        strides = tuple(0 if d is None else self.strides[d] for d in dims)
+        panels = self.panels and self.panels._replace(dim=dims.index(self.panels.dim))
+        return Access(strides, self.offset, panels, self.sections)
+
+    def broadcast(self, rank: int) -> Access:
+        return self._replace(strides=(0,) * (rank - len(self.strides)) + self.strides)
+
+    def reshape(self, old: Extents, new: Extents) -> Access | None:
+        """The same elements in the same order under other extents, if strides can say that."""
+        if old == new:
+            return self
+        if self.panels or math.prod(old) != math.prod(new):
+            return None
+        if 0 in new:
+            return Access((0,) * len(new))
+        unread = [(n, stride) for n, stride in zip(old, self.strides, strict=True) if n != 1]
+        strides, run, stride = [], 1, 0
+        for extent in reversed(new):
+            while run % extent:
+                outer_run, outer_stride = unread.pop()
+                if run == 1:
+                    stride = outer_stride
+                elif outer_stride != run * stride:
+                    return None
+                run *= outer_run
+            strides.append(stride * (extent != 1))
+            run, stride = run // extent, stride * extent
+        return self._replace(strides=tuple(reversed(strides)))
+
+    def bounds(self, domain: Extents) -> tuple[int, int]:
+        """The lowest and highest element touched."""
+        if self.sections:
+            return 0, len(self.sections) - 1
+        reaches = [stride * (n - 1) for stride, n in zip(self.strides, domain, strict=True)]
+        if self.panels:
+            dim, width, stride = self.panels
+            reaches[dim] = (domain[dim] - 1) // width * stride + (width - 1) * self.strides[dim]
+        low, high = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+        return self.offset + low, self.offset + high

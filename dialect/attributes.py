@@ -1,0 +1,158 @@
+"""Specs and settings as xDSL types and attributes, and back."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import builtin as b
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.ops.constants import Dense
+from fluid.dialect.sizes import Dim, Size, parse_dim
+from fluid.dialect.spec import BOOL, F32, F64, I32, I64, DType, Spec
+
+ELEMENT_TYPES: dict[DType, Any] = {F32: b.f32, F64: b.f64, I32: b.i32, I64: b.i64, BOOL: b.i1}
+_DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
+
+
+def dtype_of(element: Attribute) -> DType:
+    if element not in _DTYPES:
+        raise ArgumentError(f"elements are f32, f64, i32, i64 or i1, not {element}")
+    return _DTYPES[element]
+
+
+@functools.lru_cache(maxsize=4096)
+def tensor_type(spec: Spec) -> b.TensorType[Any]:
+    """Named sizes are `?` in the shape and are listed in the encoding: `tensor<?x4xf32, ["N"]>`."""
+    shape = [b.DYNAMIC_INDEX if isinstance(dim, Size) else dim for dim in spec.shape]
+    named = [b.StringAttr(str(dim)) for dim in spec.shape if isinstance(dim, Size)]
+    encoding = b.ArrayAttr(named) if named else b.NoneAttr()
+    return b.TensorType(ELEMENT_TYPES[spec.dtype], shape, encoding)
+
+
+def type_spec(type: Attribute) -> Spec:
+    # Hashing a type costs more than most passes spend on an op, so the answer is kept on it.
+    known: dict[str, Spec] = vars(type)
+    if "fluid_spec" not in known:
+        known["fluid_spec"] = _read_type(type)
+    return known["fluid_spec"]
+
+
+def _read_type(type: Attribute) -> Spec:
+    if not isinstance(type, b.TensorType):
+        raise ArgumentError(f"expected a ranked tensor, but found {type}")
+    shape = type.get_shape()
+    named = [] if isinstance(type.encoding, b.NoneAttr) else list(_dims(type.encoding))
+    if len(named) != shape.count(b.DYNAMIC_INDEX):
+        raise ArgumentError(f'{type} must name each `?`, as in tensor<?x4xf32, ["N"]>')
+    dims = tuple(named.pop(0) if dim == b.DYNAMIC_INDEX else dim for dim in shape)
+    return Spec(dims, dtype_of(type.element_type)).checked()
+
+
+def value_spec(value: SSAValue) -> Spec:
+    return type_spec(value.type)
+
+
+def _expect(attribute: Any, kind: type[Any], expected: str) -> Any:
+    if not isinstance(attribute, kind):
+        raise ArgumentError(f"expected {expected}, but found {attribute}")
+    return attribute
+
+
+def _int(attribute: Attribute) -> int:
+    return int(_expect(attribute, b.IntegerAttr, "an integer").value.data)
+
+
+def _bool(attribute: Attribute) -> bool:
+    return bool(_expect(attribute, b.IntegerAttr, "true or false").value.data)
+
+
+def _real(attribute: Attribute) -> float:
+    if isinstance(attribute, b.IntegerAttr):
+        return _bool(attribute) if attribute.type == b.i1 else _int(attribute)
+    return float(_expect(attribute, b.FloatAttr, "a number").value.data)
+
+
+def _str(attribute: Attribute) -> str:
+    return str(_expect(attribute, b.StringAttr, "a string").data)
+
+
+def _dim(attribute: Attribute) -> Dim:
+    return parse_dim(attribute.data) if isinstance(attribute, b.StringAttr) else _int(attribute)
+
+
+def _ints(attribute: Attribute) -> tuple[int, ...]:
+    if isinstance(attribute, b.DenseArrayBase) and isinstance(attribute.elt_type, b.IntegerType):
+        return tuple(attribute.get_values())
+    return tuple(map(_int, _expect(attribute, b.ArrayAttr, "a list of integers")))
+
+
+def _dims(attribute: Attribute) -> tuple[Dim, ...]:
+    return tuple(map(_dim, attribute)) if isinstance(attribute, b.ArrayAttr) else _ints(attribute)
+
+
+def _dense(attribute: Attribute) -> Dense:
+    dense = _expect(attribute, b.DenseIntOrFPElementsAttr, "dense<...> : tensor<...>")
+    spec = type_spec(dense.type)
+    stored = np.frombuffer(dense.data.data, np.int8 if spec.dtype == BOOL else spec.dtype)
+    if stored.size != spec.size:
+        raise ArgumentError(f"{stored.size} values do not fill {spec}")
+    return Dense.of(stored.astype(spec.dtype).reshape(spec.fixed_shape))
+
+
+# By the annotation that a definition gives the setting.
+READERS: dict[str, Callable[[Attribute], Any]] = {
+    "int": _int,
+    "bool": _bool,
+    "float": _real,
+    "str": _str,
+    "tuple[int, ...]": _ints,
+    "tuple[str, ...]": lambda a: tuple(map(_str, _expect(a, b.ArrayAttr, "a list of strings"))),
+    "Dim": _dim,
+    "Shape": _dims,
+    "Number": lambda a: _dim(a) if isinstance(a, b.StringAttr) else _real(a),
+    "DType": dtype_of,
+    "Dense": _dense,
+}
+
+
+def to_attribute(value: Any) -> Attribute:
+    match value:
+        case bool():
+            return b.IntegerAttr.from_bool(value)
+        case int() if -(1 << 63) <= value < 1 << 63:
+            return b.IntegerAttr(value, b.i64)
+        case int() | float():
+            return b.FloatAttr(float(value), b.f64)
+        case str() | Size():
+            return b.StringAttr(str(value))
+        case Dense(spec, data):
+            stored = (-value.array.astype(np.int8)).tobytes() if spec.dtype == BOOL else data
+            return b.DenseIntOrFPElementsAttr(tensor_type(spec), b.BytesAttr(stored))
+        case tuple() | list() if all(isinstance(item, int) for item in value):
+            return b.DenseArrayBase.from_list(b.i64, value)
+        case tuple() | list():
+            return b.ArrayAttr([to_attribute(item) for item in value])
+    element: Attribute = ELEMENT_TYPES[value]
+    return element
+
+
+def annotate(op: Operation, **notes: int | str | Sequence[int] | Sequence[str]) -> None:
+    """Records a pass's decisions on an op."""
+    op.attributes.update({name: to_attribute(note) for name, note in notes.items()})
+
+
+def noted_ints(op: Operation, name: str) -> tuple[int, ...]:
+    return _ints(op.attributes[name]) if name in op.attributes else ()
+
+
+def noted_int(op: Operation, name: str) -> int:
+    return _int(op.attributes[name]) if name in op.attributes else 0
+
+
+def noted_str(op: Operation, name: str) -> str:
+    return _str(op.attributes[name]) if name in op.attributes else ""

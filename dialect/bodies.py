@@ -1,0 +1,93 @@
+"""The scalar ops inside kernels, by the names that definitions use: `arith.cmpf olt`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i64
+from xdsl.dialects.math import Math
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from fluid.dialect.attributes import ELEMENT_TYPES, READERS, dtype_of
+from fluid.dialect.kernel import KernelOp, RemFOp
+from fluid.dialect.spec import BOOL, DType
+
+_CLASSES = {op.name: op for op in (*arith.Arith.operations, *Math.operations, RemFOp)}
+_PREDICATES = {
+    "arith.cmpf": list(arith.CMPF_COMPARISON_OPERATIONS),
+    "arith.cmpi": list(arith.CMPI_COMPARISON_OPERATIONS),
+}
+
+
+def scalar_op(block: Block, name: str, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
+    name, _, predicate = name.partition(" ")
+    properties: dict[str, Attribute] = {}
+    if predicate:
+        properties["predicate"] = IntegerAttr(_PREDICATES[name].index(predicate), i64)
+    op = _CLASSES[name].create(
+        operands=operands, result_types=[ELEMENT_TYPES[dtype]], properties=properties
+    )
+    block.add_op(op)
+    return op.results[0]
+
+
+def scalar_name(op: Operation) -> str:
+    if op.name in _PREDICATES:
+        return f"{op.name} {_PREDICATES[op.name][READERS['int'](op.properties['predicate'])]}"
+    return op.name
+
+
+def literal(block: Block, value: float, dtype: DType) -> SSAValue:
+    with np.errstate(over="ignore"):
+        number = np.array(value, dtype).item()
+    element = ELEMENT_TYPES[dtype]
+    attribute = FloatAttr(number, element) if dtype.kind == "f" else IntegerAttr(+number, element)
+    op = arith.ConstantOp.create(result_types=[element], properties={"value": attribute})
+    block.add_op(op)
+    return op.result
+
+
+def literal_value(value: SSAValue) -> Any:
+    """The number, if the value is a literal."""
+    if isinstance(value.owner, arith.ConstantOp):
+        return READERS["float"](value.owner.value)
+    return None
+
+
+def convert(block: Block, value: SSAValue, to: DType) -> SSAValue:
+    source = dtype_of(value.type)
+    if source == to:
+        return value
+    if to == BOOL:
+        name = "arith.cmpf une" if source.kind == "f" else "arith.cmpi ne"
+        return scalar_op(block, name, [value, literal(block, 0, source)], to)
+    if source == BOOL:
+        choices = [literal(block, number, to) for number in (1, 0)]
+        return scalar_op(block, "arith.select", [value, *choices], to)
+    widens = to.itemsize > source.itemsize
+    names = {
+        "ff": "extf" if widens else "truncf",
+        "ii": "extsi" if widens else "trunci",
+        "fi": "fptosi",
+        "if": "sitofp",
+    }
+    return scalar_op(block, f"arith.{names[source.kind + to.kind]}", [value], to)
+
+
+def identity(combiner: str, dtype: DType) -> float:
+    """What a reduction by the arith op `combiner` starts from."""
+    if combiner.startswith(("arith.max", "arith.min")):
+        limits = np.iinfo(dtype) if dtype.kind == "i" else None
+        low, high = (limits.min, limits.max) if limits else (-math.inf, math.inf)
+        return low if combiner.startswith("arith.max") else high
+    return 1 if combiner.startswith(("arith.mul", "arith.and")) else 0
+
+
+def element_bytes(kernel: KernelOp) -> int:
+    """The widest element in the body, which decides how many lanes a vector has."""
+    values = [*kernel.body.args, *(result for op in kernel.body.ops for result in op.results)]
+    return 8 if any(getattr(value.type, "bitwidth", 0) == 64 for value in values) else 4

@@ -1,0 +1,29 @@
+"""Every error that fluid raises on purpose."""
+
+
+class FluidError(Exception):
+    """Base of every error raised on purpose."""
+
+
+class ArgumentError(FluidError, ValueError):
+    """An operand, argument or option has the wrong shape, type or value."""
+
+
+class IndexRangeError(ArgumentError, IndexError):
+    """An index or label lies outside its table."""
+
+
+class ProgramError(FluidError):
+    """Program text or IR is malformed."""
+
+
+class TraceError(FluidError):
+    """Python code did something that a trace cannot record."""
+
+
+class BuildError(FluidError):
+    """Generated code could not be built, cached or loaded."""
+
+
+class OutOfMemoryError(FluidError, MemoryError):
+    """A program's buffers do not fit in memory."""

@@ -1,0 +1,133 @@
+"""A kernel's loops and index maps, and their syntax.
+
+over [32, 64, 16] reduce [2] reads([16, 0, 1], [0, 1, 64] + 128) writes([64, 1, 0])
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from fluid.dialect.access import Access, Extents, Panels
+
+
+class Indexing(NamedTuple):
+    domain: Extents
+    reduced: tuple[int, ...]
+    reads: tuple[Access, ...]
+    writes: tuple[Access, ...]
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        return tuple(dim for dim in range(len(self.domain)) if dim not in self.reduced)
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.reads + self.writes
+
+    def extents(self, dims: Sequence[int]) -> Extents:
+        return tuple(self.domain[dim] for dim in dims)
+
+    def count(self, dims: Sequence[int]) -> int:
+        return math.prod(self.extents(dims))
+
+    def remap(
+        self, domain: Extents, reduced: tuple[int, ...], move: Callable[[Access], Access | None]
+    ) -> Indexing | None:
+        """The same reads and writes under other loops, if `move` can express every one."""
+        moved = [access for access in map(move, self.accesses) if access is not None]
+        if len(moved) < len(self.accesses):
+            return None
+        split = len(self.reads)
+        return Indexing(domain, reduced, tuple(moved[:split]), tuple(moved[split:]))
+
+    def select(self, dims: Sequence[int]) -> Indexing:
+        """Reorders the loops, dropping those not listed."""
+        reduced = tuple(new for new, old in enumerate(dims) if old in self.reduced)
+        reads, writes = (tuple(a.select(dims) for a in part) for part in (self.reads, self.writes))
+        return Indexing(self.extents(dims), reduced, reads, writes)
+
+    def without_single_steps(self) -> Indexing:
+        if loops := [dim for dim, extent in enumerate(self.domain) if extent != 1]:
+            return self.select(loops)
+        reads, writes = (
+            tuple(a.select([None]) for a in part) for part in (self.reads, self.writes)
+        )
+        return Indexing((1,), (), reads, writes)
+
+    def with_access(self, index: int, access: Access) -> Indexing:
+        accesses = (*self.accesses[:index], access, *self.accesses[index + 1 :])
+        return self._replace(reads=accesses[: len(self.reads)], writes=accesses[len(self.reads) :])
+
+    def collapse(self, dims: Sequence[int]) -> Indexing:
+        """Merges neighbours among `dims` that every access runs through as if they were one."""
+        dims = [d for d in dims if all(not a.panels or a.panels.dim != d for a in self.accesses)]
+        domain, merged = list(self.domain), set()
+        for outer, inner in pairwise(dims):
+            same_kind = (outer in self.reduced) == (inner in self.reduced)
+            extent = self.domain[inner]
+            if same_kind and all(
+                a.strides[outer] == a.strides[inner] * extent and extent > 1 for a in self.accesses
+            ):
+                domain[inner] *= domain[outer]
+                merged.add(outer)
+        remaining = [dim for dim in range(len(domain)) if dim not in merged]
+        return self._replace(domain=tuple(domain)).select(remaining)
+
+    def __str__(self) -> str:
+        reduce = f" reduce {list(self.reduced)}" if self.reduced else ""
+        reads, writes = (", ".join(map(_access_text, part)) for part in (self.reads, self.writes))
+        return f"over {list(self.domain)}{reduce} reads({reads}) writes({writes})"
+
+
+def _access_text(access: Access) -> str:
+    optional = (
+        f" + {access.offset}" if access.offset else "",
+        f" panels {list(access.panels)}" if access.panels else "",
+        f" sections {list(access.sections)}" if access.sections else "",
+    )
+    return f"{list(access.strides)}{''.join(optional)}"
+
+
+def parse_indexing(parser: AttrParser) -> Indexing:
+    def numbers() -> Extents:
+        return tuple(
+            parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        )
+
+    def optional(keyword: str) -> Extents:
+        return numbers() if parser.parse_optional_keyword(keyword) else ()
+
+    def access() -> Access:
+        strides = numbers()
+        offset = parser.parse_integer() if parser.parse_optional_punctuation("+") else 0
+        if len(panels := optional("panels")) not in (0, 3):
+            parser.raise_error("expected panels [loop, width, stride]")
+        return Access(strides, offset, Panels(*panels) if panels else None, optional("sections"))
+
+    def accesses(keyword: str) -> tuple[Access, ...]:
+        parser.parse_keyword(keyword)
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.PAREN, access))
+
+    parser.parse_keyword("over")
+    return Indexing(numbers(), optional("reduce"), accesses("reads"), accesses("writes"))
+
+
+@irdl_attr_definition
+class IndexingAttr(Data[Indexing]):
+    name = "kernel.indexing"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Indexing:
+        with parser.in_angle_brackets():
+            return parse_indexing(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")

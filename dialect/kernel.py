@@ -1,0 +1,231 @@
+"""The kernel dialect: loop nests over flat buffers, with scalar arith and math bodies.
+
+Values are still tensors in SSA form, but only their sizes and element types matter. Passes record
+tiles, thread splits and places as attributes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from fluid.dialect.attributes import ELEMENT_TYPES, noted_str, value_spec
+from fluid.dialect.indexing import Indexing, IndexingAttr, parse_indexing
+from fluid.dialect.operation import parse_operand, parse_result_types, print_result_types
+
+
+class _Plain(Operation):
+    """Syntax: `name(operands) {attributes} : result types`."""
+
+    def __init__(self, **parts: Any) -> None:
+        super().__init__(**parts)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parse_operand(parser)
+        )
+        is_kernel = issubclass(cls, KernelOp)
+        properties = {"indexing": IndexingAttr(parse_indexing(parser))} if is_kernel else {}
+        return cls.create(
+            operands=operands,
+            properties=properties,
+            attributes=parser.parse_optional_attr_dict(),
+            result_types=[] if cls in (YieldOp, CheckOp) else parse_result_types(parser),
+            regions=[parser.parse_region()] if is_kernel else [],
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_operands(self.operands)
+        if isinstance(self, KernelOp):
+            printer.print_string(f" {self.indexing}")
+        printer.print_op_attributes(self.attributes)
+        if self.results:
+            print_result_types(printer, self)
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region)
+
+    def expect(self, condition: object, message: str) -> None:
+        if not condition:
+            raise VerifyException(f"{self.name}: {message}")
+
+
+class KernelOp(_Plain):
+    """Runs its body at each point of a domain, reading operands and writing what it yields."""
+
+    traits = traits_def(Pure(), IsolatedFromAbove())
+    # How many leading operands the op reads itself, rather than handing them to the body.
+    factors = 0
+
+    @classmethod
+    def of(
+        cls,
+        operands: Sequence[SSAValue],
+        indexing: Indexing,
+        body: Block,
+        result_types: Sequence[Attribute],
+        location: LocationAttr | None,
+    ) -> Self:
+        return cls.create(
+            operands=operands,
+            properties={"indexing": IndexingAttr(indexing)},
+            regions=[Region(body)],
+            result_types=result_types,
+            location=location,
+        )
+
+    @property
+    def indexing(self) -> Indexing:
+        attribute = self.properties["indexing"]
+        assert isinstance(attribute, IndexingAttr)
+        return attribute.data
+
+    @indexing.setter
+    def indexing(self, indexing: Indexing) -> None:
+        self.properties["indexing"] = IndexingAttr(indexing)
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0].block
+
+    @property
+    def inputs(self) -> Sequence[SSAValue]:
+        """The body's arguments that stand for the operands after the factors."""
+        return self.body.args[bool(self.factors) :]
+
+    @property
+    def yielded(self) -> Sequence[SSAValue]:
+        assert self.body.last_op is not None
+        return self.body.last_op.operands
+
+    @property
+    def touched(self) -> tuple[SSAValue, ...]:
+        """The buffer of each of `indexing.accesses`."""
+        return (*self.operands, *self.results)
+
+    def verify_(self) -> None:
+        self.expect(isinstance(self.properties.get("indexing"), IndexingAttr), "needs an indexing")
+        self.expect(len(self.regions) == 1 == len(self.regions[0].blocks), "needs one block")
+        self.expect(isinstance(self.body.last_op, YieldOp), "must end with kernel.yield")
+        domain, reduced, reads, writes = indexing = self.indexing
+        self.expect(domain and min(domain) > 0, "needs loops, each of at least one step")
+        self.expect(sorted({*reduced} & {*range(len(domain))}) == [*reduced], "bad reduced loops")
+        self.expect(
+            (len(reads), len(writes)) == (len(self.operands), len(self.results)),
+            "needs an index map for each operand and result",
+        )
+        for value, access in zip(self.touched, indexing.accesses, strict=True):
+            self.expect(len(access.strides) == len(domain), "needs a stride for each loop")
+            panels = access.panels
+            self.expect(not panels or (panels.dim < len(domain) and panels.width > 0), "bad panels")
+            low, high = access.bounds(domain)
+            self.expect(0 <= low <= high < value_spec(value).size, f"leaves {value_spec(value)}")
+        elements = [ELEMENT_TYPES[value_spec(value).dtype] for value in self.touched]
+        self.expect(
+            [value.type for value in (*self.body.args, *self.yielded)]
+            == elements[bool(self.factors) :],
+            "its body does not match the element types of its operands and results",
+        )
+
+
+class NestOp(KernelOp):
+    """A map, or several stages over the reduced loops, each ending in `kernel.reduce`."""
+
+    name = "kernel.nest"
+
+
+class ContractOp(KernelOp):
+    """Sums the product of two factors over the last loop. The body is the epilogue of that sum.
+
+    The loops are (batch..., row, column, depth).
+    """
+
+    name = "kernel.contract"
+    factors = 2
+
+    def verify_(self) -> None:
+        super().verify_()
+        domain, reduced, reads, _ = self.indexing
+        self.expect(len(domain) >= 3 and reduced == (len(domain) - 1,), "reduces its last loop")
+        self.expect(len(reads) >= 2, "needs two factors")
+        self.expect(not reads[0].strides[-2] and not reads[1].strides[-3], "factors are matrices")
+
+
+class JoinOp(_Plain):
+    """The buffer that its operands each wrote a part of. The rest of it is unspecified."""
+
+    name = "kernel.join"
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.expect(len(self.results) == 1, "has one result")
+        whole = value_spec(self.results[0])
+        for part in self.operands:
+            self.expect(isinstance(part.owner, KernelOp), "joins the results of kernels")
+            self.expect(value_spec(part).nbytes == whole.nbytes, "its parts have its size")
+
+
+class TableOp(_Plain):
+    """A read-only buffer that holds `value`."""
+
+    name = "kernel.table"
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.expect("value" in self.attributes and len(self.results) == 1, "needs a value")
+
+
+class IotaOp(_Plain):
+    """A buffer whose elements are their own positions. It takes no memory."""
+
+    name = "kernel.iota"
+    traits = traits_def(Pure())
+
+
+class CheckOp(_Plain):
+    """Ends the call if its flag is set. `message` is about the argument named by `subject`."""
+
+    name = "kernel.check"
+    traits = traits_def()
+
+    def verify_(self) -> None:
+        self.expect(len(self.operands) == 1 and noted_str(self, "message"), "needs a message")
+
+
+class ReduceOp(_Plain):
+    """In a nest's body: its operand combined over the reduced loops by the arith op `by`."""
+
+    name = "kernel.reduce"
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.expect(isinstance(self.parent_op(), NestOp), "belongs in a kernel.nest")
+        self.expect(len(self.operands) == 1 and noted_str(self, "by"), "needs an operand and `by`")
+
+
+class RemFOp(_Plain):
+    """C's `fmod`, which xDSL's arith dialect lacks."""
+
+    name = "kernel.remf"
+    traits = traits_def(Pure())
+
+
+class YieldOp(_Plain):
+    name = "kernel.yield"
+    traits = traits_def(IsTerminator(), Pure())
+
+
+KERNEL = Dialect(
+    "kernel",
+    [NestOp, ContractOp, JoinOp, TableOp, IotaOp, CheckOp, ReduceOp, RemFOp, YieldOp],
+    [IndexingAttr],
+)

@@ -1,0 +1,25 @@
+"""The ops of the fluid dialect. Importing a module registers the ops that it defines."""
+
+from fluid.dialect.ops import (
+    activations,
+    coalescing,
+    constants,
+    linear,
+    losses,
+    optimizers,
+    reductions,
+    scalar,
+    views,
+)
+
+__all__ = [
+    "activations",
+    "coalescing",
+    "constants",
+    "linear",
+    "losses",
+    "optimizers",
+    "reductions",
+    "scalar",
+    "views",
+]

@@ -1,0 +1,105 @@
+"""Reductions over the axes in `dim`: all of them if it is empty or `reduce_all` is set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fluid.dialect.definition import DEFINITIONS, Definition, Value, composite
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.sizes import Shape, product
+from fluid.dialect.spec import F32, F64, Array, Spec, axis_indices, common_dtype
+
+
+def reduced_axes(
+    rank: int, dim: tuple[int, ...] = (), reduce_all: bool = False, **_: bool
+) -> tuple[int, ...]:
+    return tuple(range(rank) if reduce_all or not dim else sorted(axis_indices(dim, rank)))
+
+
+def _kept(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+
+
+def reduction(
+    name: str, ufunc: np.ufunc, partial: Callable[..., Value] | None = None, **scalar: str
+) -> Definition:
+    """`partial(g, y, x, axes)` gets `g` and `y` with the reduced axes kept."""
+
+    def type_rule(
+        x: Spec, *, dim: tuple[int, ...] = (), keep_dim: bool = False, reduce_all: bool = False
+    ) -> Spec:
+        axes = reduced_axes(len(x.shape), dim, reduce_all)
+        if ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
+            raise ArgumentError(f"{x} has no elements along axes {list(axes)}")
+        dropped = tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes)
+        dtype = common_dtype(x, kinds="".join(scalar))
+        return Spec(_kept(x.shape, axes) if keep_dim else dropped, dtype)
+
+    op = Definition(name, type_rule, is_composite=False)
+    op.scalar = scalar
+
+    @op.meaning
+    def meaning(x: Array, **settings: Any) -> Any:
+        # NumPy's f32 sums drift by far more than 1e-5 along any axis but the last.
+        accumulator = F64 if x.dtype == F32 and ufunc is np.add else x.dtype
+        axes = reduced_axes(x.ndim, **settings)
+        return ufunc.reduce(x, axes, accumulator, keepdims=settings["keep_dim"]).astype(x.dtype)
+
+    @op.gradient
+    def gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Value | None:
+        axes = reduced_axes(x.rank, **settings)
+        kept = _kept(x.shape, axes)
+        return partial(g.reshape(kept), y.reshape(kept), x, axes) if partial else None
+
+    return op
+
+
+def _extreme_partial(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> Value:
+    winners = DEFINITIONS["equal"](x, y).astype(x.dtype)
+    return winners * (g / reduce_sum(winners, dim=axes, keep_dim=True))
+
+
+def _product_partial(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> Value:
+    """The product of the other elements, without dividing by a zero."""
+    zero = DEFINITIONS["equal"](x, 0).astype(x.dtype)
+    others_are_nonzero = reduce_sum(zero, dim=axes, keep_dim=True) <= zero
+    others = reduce_prod(x + zero, dim=axes, keep_dim=True) / (x + zero)
+    return DEFINITIONS["where"](others_are_nonzero, g * others, 0)
+
+
+reduce_sum = reduction(
+    "reduce_sum", np.add, lambda g, y, x, axes: g.expand(x.shape), f="arith.addf", i="arith.addi"
+)
+reduce_prod = reduction(
+    "reduce_prod", np.multiply, _product_partial, f="arith.mulf", i="arith.muli"
+)
+reduce_max = reduction(
+    "reduce_max", np.maximum, _extreme_partial, f="arith.maximumf", i="arith.maxsi"
+)
+reduce_min = reduction(
+    "reduce_min", np.minimum, _extreme_partial, f="arith.minimumf", i="arith.minsi"
+)
+reduce_any = reduction("reduce_any", np.logical_or, b="arith.ori")
+reduce_all = reduction("reduce_all", np.logical_and, b="arith.andi")
+
+REDUCTIONS = (reduce_sum, reduce_prod, reduce_max, reduce_min, reduce_any, reduce_all)
+
+
+@composite
+def reduce_mean(
+    x: Value, *, dim: tuple[int, ...] = (), keep_dim: bool = False, reduce_all: bool = False
+) -> Value:
+    common_dtype(x.spec, kinds="f")
+    axes = reduced_axes(x.rank, dim, reduce_all)
+    count = product(x.shape[axis] for axis in axes)
+    return reduce_sum(x, dim=axes, keep_dim=keep_dim) / x.full(count)
+
+
+def sum_to(x: Value, shape: Shape) -> Value:
+    """Undoes broadcasting from `shape`, as a gradient must."""
+    padded = (1,) * (x.rank - len(shape)) + shape
+    axes = tuple(axis for axis, dim in enumerate(padded) if dim != x.shape[axis])
+    return (reduce_sum(x, dim=axes) if axes else x).reshape(shape)

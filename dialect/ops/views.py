@@ -1,0 +1,222 @@
+"""Ops that rearrange elements. All but `concat` are views: index maps that move no data."""
+
+from __future__ import annotations
+
+import builtins
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from fluid.dialect.access import Access, Extents
+from fluid.dialect.definition import Value, primitive
+from fluid.dialect.errors import ArgumentError, IndexRangeError
+from fluid.dialect.ops.reductions import reduce_sum, sum_to
+from fluid.dialect.sizes import Dim, Shape, fixed, product, quotient
+from fluid.dialect.spec import (
+    BOOL,
+    Array,
+    Spec,
+    axis_index,
+    axis_indices,
+    broadcast,
+    common_dtype,
+    spec_of,
+    with_dim,
+)
+
+
+@primitive
+def reshape(x: Spec, *, shape: Shape, allow_zero: bool = False) -> Spec:
+    """One -1 is inferred. A 0 copies the operand's dimension there, unless `allow_zero`."""
+    mismatch = ArgumentError(f"cannot reshape {list(x.shape)} to {list(shape)}")
+    if not allow_zero:
+        if 0 in shape[len(x.shape) :]:
+            raise mismatch
+        shape = tuple(x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(shape))
+    if shape.count(-1) == 1:
+        inferred = quotient(product(x.shape), product(dim for dim in shape if dim != -1))
+        if inferred is None:
+            raise mismatch
+        shape = with_dim(shape, shape.index(-1), inferred)
+    if product(shape) != product(x.shape) or -1 in shape:
+        raise mismatch
+    return Spec(shape, x.dtype)
+
+
+reshape.meaning(lambda x, **settings: x.reshape(reshape.rule(spec_of(x), **settings).shape))
+reshape.gradient(lambda index, g, y, x, **_: g.reshape(x.shape))
+reshape.view(lambda access, old, new, **_: access.reshape(old, new))
+
+
+@primitive
+def transpose(x: Spec, *, axis: tuple[int, ...]) -> Spec:
+    """Result axis `i` is the operand's `axis[i]`."""
+    if sorted(axis) != list(range(len(x.shape))):
+        raise ArgumentError(f"{list(axis)} is not an order of the axes of {x}")
+    return Spec(tuple(x.shape[a] for a in axis), x.dtype)
+
+
+transpose.meaning(lambda x, *, axis: x.transpose(axis))
+transpose.gradient(
+    lambda index, g, y, x, *, axis: transpose(g, axis=tuple(map(axis.index, range(x.rank))))
+)
+transpose.view(lambda access, *_, axis: access.select(axis))
+
+
+@primitive
+def expand(x: Spec, *, shape: Shape) -> Spec:
+    """NumPy's `broadcast_to`."""
+    if broadcast(x.shape, shape) != shape:
+        raise ArgumentError(f"cannot broadcast {list(x.shape)} to {list(shape)}")
+    return Spec(shape, x.dtype)
+
+
+expand.meaning(lambda x, *, shape: np.broadcast_to(x, shape))
+expand.gradient(lambda index, g, y, x, *, shape: sum_to(g, x.shape))
+expand.view(lambda access, *_, shape: access.broadcast(len(shape)))
+
+
+def _ranges(
+    shape: Shape, axes: Extents, starts: Extents, ends: Extents, strides: Extents
+) -> dict[int, range]:
+    strides = strides or (1,) * len(axes)
+    if not len(axes) == len(starts) == len(ends) == len(strides):
+        raise ArgumentError("axes, starts, ends and strides differ in length")
+    if 0 in strides:
+        raise ArgumentError("a stride is 0")
+    bounds = zip(axis_indices(axes, len(shape)), starts, ends, strides, strict=True)
+    return {axis: range(fixed(shape[axis]))[start:end:step] for axis, start, end, step in bounds}
+
+
+@primitive
+def slice(
+    x: Spec,
+    *,
+    axes: tuple[int, ...],
+    starts: tuple[int, ...],
+    ends: tuple[int, ...],
+    strides: tuple[int, ...] = (),
+) -> Spec:
+    """Python's `start:end:stride` along each of `axes`."""
+    ranges = _ranges(x.shape, axes, starts, ends, strides)
+    return Spec(tuple(len(ranges[a]) if a in ranges else n for a, n in enumerate(x.shape)), x.dtype)
+
+
+@slice.meaning
+def _slice(x: Array, **settings: Extents) -> Array:
+    for axis, picked in _ranges(x.shape, **settings).items():
+        end = None if picked and picked.stop < 0 else picked.stop
+        x = x[(builtins.slice(None),) * axis + (builtins.slice(picked.start, end, picked.step),)]
+    return x
+
+
+@slice.view
+def _slice_view(access: Access, shape: Extents, _: Extents, **settings: Extents) -> Access:
+    strides, offset = list(access.strides), access.offset
+    for axis, picked in _ranges(shape, **settings).items():
+        offset += picked.start * strides[axis]
+        strides[axis] *= picked.step * (len(picked) != 1)
+    return access._replace(strides=tuple(strides), offset=offset)
+
+
+@slice.gradient
+def _slice_gradient(index: int, g: Value, y: Value, x: Value, **settings: Extents) -> Value | None:
+    if 0 in g.shape:
+        return None
+    for axis, picked in _ranges(x.shape, **settings).items():
+        if picked.step < 0:
+            g = slice(g, axes=(axis,), starts=(-1,), ends=(-len(picked) - 1,), strides=(-1,))
+            picked = picked[::-1]
+        if picked.step > 1 and len(picked) > 1:
+            column = g.reshape((*g.shape[: axis + 1], 1, *g.shape[axis + 1 :]))
+            spread = _pad(column, axis + 1, 0, picked.step - 1)
+            spread = spread.reshape(with_dim(g.shape, axis, len(picked) * picked.step))
+            g = narrow(spread, axis, 0, picked[-1] - picked[0] + 1)
+        g = _pad(g, axis, picked[0], fixed(x.shape[axis]) - picked[-1] - 1)
+    return g
+
+
+def narrow(x: Value, axis: int, start: int, end: int) -> Value:
+    return slice(x, axes=(axis,), starts=(start,), ends=(end,))
+
+
+def _pad(x: Value, axis: int, before: int, after: int) -> Value:
+    head, tail = ([x.full(0, with_dim(x.shape, axis, n))] if n else [] for n in (before, after))
+    return concat(*head, x, *tail, axis=axis) if before or after else x
+
+
+@primitive
+def concat(first: Spec, *rest: Spec, axis: int = 0) -> Spec:
+    """Joins tensors along an existing axis."""
+    axis = axis_index(axis, len(first.shape))
+    length: Dim = first.shape[axis]
+    for x in rest:
+        if len(x.shape) != len(first.shape) or x.shape != with_dim(
+            first.shape, axis, x.shape[axis]
+        ):
+            raise ArgumentError(f"{first} and {x} differ in more than axis {axis}")
+        length = length + x.shape[axis]
+    return Spec(with_dim(first.shape, axis, length), common_dtype(first, *rest))
+
+
+concat.meaning(lambda *arrays, axis: np.concatenate(arrays, axis))
+
+
+@concat.gradient
+def _concat_gradient(index: int, g: Value, y: Value, *pieces: Value, axis: int) -> Value:
+    start = sum(fixed(x.shape[axis]) for x in pieces[:index])
+    return narrow(g, axis, start, start + fixed(pieces[index].shape[axis]))
+
+
+@primitive
+def repeat(x: Spec, *, repeats: tuple[int, ...]) -> Spec:
+    """Element `i` of a vector, `repeats[i]` times."""
+    if x.shape != (len(repeats),) or min(repeats, default=0) < 0:
+        raise ArgumentError(f"{x} needs one count per element, but found {list(repeats)}")
+    return Spec((sum(repeats),), x.dtype)
+
+
+repeat.meaning(lambda x, *, repeats: np.repeat(x, repeats))
+
+
+@repeat.view
+def _repeat_view(access: Access, shape: Extents, _: Extents, *, repeats: Extents) -> Access | None:
+    if access != Access.contiguous(shape):
+        return None
+    return Access.contiguous((sum(repeats),))._replace(sections=tuple(accumulate(repeats)))
+
+
+@repeat.gradient
+def _repeat_gradient(index: int, g: Value, y: Value, x: Value, *, repeats: Extents) -> Value:
+    runs = zip(repeats, accumulate(repeats), strict=True)
+    return concat(*(reduce_sum(narrow(g, 0, end - n, end), keep_dim=True) for n, end in runs))
+
+
+@primitive
+def stop_gradient(x: Spec) -> Spec:
+    """The operand, as a constant to differentiation."""
+    return x
+
+
+stop_gradient.meaning(lambda x: x)
+stop_gradient.view(lambda access, *_: access)
+
+
+@primitive
+def require(x: Spec, failed: Spec, *, message: str) -> Spec:
+    """`x`, unless `failed` is set: then the call ends with an error before it writes any state."""
+    if failed != Spec((), BOOL):
+        raise ArgumentError(f"the flag must be a bool scalar, not {failed}")
+    return x
+
+
+@require.meaning
+def _require(x: Array, failed: Any, *, message: str) -> Array:
+    if failed:
+        raise IndexRangeError(f"{message}, but they run from {x.min()} to {x.max()}")
+    return x
+
+
+require.gradient(lambda index, g, *_, message: g)
+require.view(lambda access, *_, message: access)

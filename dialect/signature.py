@@ -1,0 +1,147 @@
+"""A program's boundary: which arguments are feeds and which persist, and what it returns.
+
+func.func @main(%x: T, %w: T {fluid.persistable = "w"}) -> (T, T {fluid.updates = "w"})
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from fluid.dialect.attributes import READERS, to_attribute, value_spec
+from fluid.dialect.errors import ArgumentError, ProgramError
+
+
+@dataclass(eq=False)
+class Persistable:
+    name: str
+    value: SSAValue
+    update: SSAValue | None = None
+    # What the compiler may not change about its storage: KEEP_LAYOUT, KEEP_PLACE.
+    keeps: tuple[str, ...] = ()
+    # A matrix is stored as panels of this many columns; 0 is row-major.
+    panel: int = 0
+    # The persistables that were coalesced into this one, with their offsets.
+    members: dict[str, int] = field(default_factory=dict)
+
+    def attributes(self) -> dict[str, Attribute]:
+        notes = {
+            "persistable": self.name,
+            "keeps": " ".join(self.keeps),
+            "panel": self.panel,
+            "members": list(self.members.items()),
+        }
+        return {f"fluid.{key}": to_attribute(note) for key, note in notes.items() if note}
+
+
+def _pairs(attribute: Attribute) -> Iterator[tuple[str, int]]:
+    for pair in attribute if isinstance(attribute, ArrayAttr) else [attribute]:
+        if not isinstance(pair, ArrayAttr) or len(pair) != 2:
+            raise ArgumentError(f"expected a name and an offset, but found {pair}")
+        yield READERS["str"](pair.data[0]), READERS["int"](pair.data[1])
+
+
+def _dictionaries(
+    listed: ArrayAttr[DictionaryAttr] | None, count: int
+) -> list[dict[str, Attribute]]:
+    found = [dict(attributes.data) for attributes in listed or ()]
+    return found + [{} for _ in range(count - len(found))]
+
+
+class Signature:
+    """A function's boundary, read from its attributes. `write` stores changes to it."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self.function = function
+        self.block = function.body.block
+        self.feeds: list[SSAValue] = []
+        self.fetches: list[SSAValue] = []
+        named: dict[str, Persistable] = {}
+        arguments = self.block.args
+        for value, notes in zip(
+            arguments, _dictionaries(function.arg_attrs, len(arguments)), strict=True
+        ):
+            if "fluid.persistable" not in notes:
+                self.feeds.append(value)
+                continue
+            name = READERS["str"](notes["fluid.persistable"])
+            if name in named or not name:
+                raise ArgumentError(f"each persistable needs a name of its own, but found {name!r}")
+            named[name] = Persistable(
+                name,
+                value,
+                keeps=tuple(READERS["str"](notes.get("fluid.keeps", to_attribute(""))).split()),
+                panel=READERS["int"](notes.get("fluid.panel", to_attribute(0))),
+                members=dict(_pairs(notes.get("fluid.members", ArrayAttr([])))),
+            )
+        results = self.terminator.operands
+        for value, notes in zip(
+            results, _dictionaries(function.res_attrs, len(results)), strict=True
+        ):
+            if "fluid.updates" not in notes:
+                self.fetches.append(value)
+                continue
+            name = READERS["str"](notes["fluid.updates"])
+            if name not in named or named[name].update is not None:
+                raise ArgumentError(f"{name!r} is not a persistable, or is updated twice")
+            if (new := value_spec(value)) != (old := value_spec(named[name].value)):
+                raise ArgumentError(f"persistable {name!r} is {old}, but its new value is {new}")
+            named[name].update = value
+        self.persistables = list(named.values())
+
+    @property
+    def terminator(self) -> Operation:
+        if not isinstance(self.block.last_op, ReturnOp):
+            raise ArgumentError("a function must end with func.return")
+        return self.block.last_op
+
+    @property
+    def updated(self) -> dict[SSAValue, SSAValue]:
+        """Each written persistable's new value."""
+        return {p.value: p.update for p in self.persistables if p.update is not None}
+
+    def write(self) -> None:
+        written = [p for p in self.persistables if p.update is not None]
+        self.terminator.operands = [*self.fetches, *self.updated.values()]
+        notes = [{"fluid.updates": to_attribute(p.name)} for p in written]
+        self._store("res_attrs", [{}] * len(self.fetches) + notes)
+        self.write_arguments()
+
+    def write_arguments(self) -> None:
+        notes = {p.value: p.attributes() for p in self.persistables}
+        self._store("arg_attrs", [notes.get(value, {}) for value in self.block.args])
+        self.function.update_function_type()
+
+    def _store(self, key: str, listed: list[dict[str, Attribute]]) -> None:
+        self.function.properties.pop(key, None)
+        if any(listed):
+            self.function.properties[key] = ArrayAttr([DictionaryAttr(each) for each in listed])
+
+
+def functions(module: ModuleOp) -> list[FuncOp]:
+    """The functions with bodies, in nested modules too."""
+    found = []
+    for op in module.ops:
+        if isinstance(op, ModuleOp):
+            found += functions(op)
+        elif isinstance(op, FuncOp) and op.body.blocks:
+            found.append(op)
+    return found
+
+
+def entry_function(module: ModuleOp) -> FuncOp:
+    """The only function, or the one called `main`."""
+    found = functions(module)
+    chosen = found if len(found) == 1 else [f for f in found if f.sym_name.data == "main"]
+    if len(chosen) != 1:
+        raise ProgramError(f"expected one function, or one called @main, but found {len(found)}")
+    return chosen[0]
+
+
+def set_name(value: SSAValue, name: str | None) -> None:
+    """xDSL's own setter drops a numeric suffix, which would turn `feed_1` into `feed`."""
+    value._name = name

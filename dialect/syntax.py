@@ -1,0 +1,164 @@
+"""MLIR text: parsing with source locations, verifying with readable errors, and printing."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Span
+
+from fluid.dialect.attributes import value_spec
+from fluid.dialect.errors import ArgumentError, ProgramError
+from fluid.dialect.kernel import KERNEL
+from fluid.dialect.operation import fluid_dialect
+from fluid.dialect.signature import Signature, set_name
+
+MAX_NESTING = 64
+
+
+def context() -> Context:
+    ctx = Context()
+    stock = get_all_dialects()
+    for name in ("builtin", "func", "arith", "math"):
+        ctx.register_dialect(name, stock[name])
+    for dialect in (fluid_dialect(), KERNEL):
+        ctx.load_dialect(dialect)
+    return ctx
+
+
+@functools.lru_cache(maxsize=4096)
+def source_location(file: str, line: int, column: int) -> FileLineColLoc:
+    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+
+
+def place(op: Operation | None) -> str:
+    """`file:line:col` of an op, or of the nearest op around it that has one."""
+    while op is not None:
+        if isinstance(at := op.location, FileLineColLoc):
+            return f"{at.filename.data}:{at.line.data}:{at.column.data}"
+        op = op.parent_op()
+    return "<unknown>"
+
+
+@contextmanager
+def blaming(op: Operation) -> Iterator[None]:
+    """Reports what is wrong with an op as an error at its source location."""
+    try:
+        yield
+    except (ArgumentError, DiagnosticException) as error:
+        raise ProgramError(f"{place(op)}: error: {str(error).splitlines()[0]}") from None
+
+
+class _LocatingParser(Parser):
+    def __init__(self, text: str, name: str, first_line: int) -> None:
+        self.file, self.first_line = name, first_line
+        # xDSL's own `Span.get_location` rescans the text on each call.
+        self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self.text = text
+
+    def start(self) -> ModuleOp:
+        depth = 0
+        for token in re.finditer(r'//.*|"(?:\\.|[^"\\\n])*"|->|[][(){}<>]', self.text):
+            depth += (token[0] in "[({<") - (token[0] in "])}>")
+            if depth > MAX_NESTING:
+                raise self.error(token.start(), f"nesting is over the limit of {MAX_NESTING}")
+        super().__init__(context(), self.text, self.file)
+        try:
+            return self.parse_module()
+        except (ParseError, ProgramError):
+            raise
+        except Exception as error:
+            # xDSL lets its attributes' constructors fail in many ways on bad text.
+            raise self.error(self.pos, str(error) or "cannot read this") from None
+
+    def locate(self, position: int) -> tuple[int, int]:
+        line = bisect.bisect_right(self.line_starts, position) - 1
+        return line + self.first_line, position - self.line_starts[line] + 1
+
+    def error(self, position: int, message: str) -> ProgramError:
+        line, column = self.locate(position)
+        shown = self.text[position - min(column - 1, 80) :][:160].partition("\n")[0]
+        caret = " " * min(column - 1, 80) + "^"
+        return ProgramError(f"{self.file}:{line}:{column}: error: {message}\n{shown}\n{caret}")
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        if isinstance(op.location, UnknownLoc):
+            op.location = source_location(self.file, *self.locate(start))
+        if self.forward_ssa_references:
+            raise self.error(start, f"%{min(self.forward_ssa_references)} is not defined here")
+        return op
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super()._register_ssa_definition(name, values, span)
+        if len(values) == 1 and values[0].name_hint:
+            set_name(values[0], name)
+
+
+def parse(text: str, name: str = "<text>", first_line: int = 1) -> ModuleOp:
+    """Parses and verifies. Every failure is a ProgramError that opens with `file:line:col`."""
+    parser = _LocatingParser(text, name, first_line)
+    try:
+        module = parser.start()
+    except ParseError as error:
+        raise parser.error(error.span.start, error.msg) from None
+    verify(module)
+    return module
+
+
+def decode(data: bytes, name: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise ProgramError(f"{name}: error: the file is not UTF-8 text ({error})") from None
+
+
+def read(path: Path) -> str:
+    try:
+        return decode(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ProgramError(f"{path}: error: {error.strerror}") from None
+
+
+def verify(module: ModuleOp) -> None:
+    for op in module.walk(region_first=True):
+        with blaming(op):
+            op.verify(verify_nested_ops=False)
+            if isinstance(op, FuncOp) and op.body.blocks:
+                if len(op.body.blocks) > 1:
+                    raise ArgumentError("a function has one block: there is no control flow")
+                for argument in op.args:
+                    value_spec(argument)
+                Signature(op)
+
+
+class _Printer(Printer):
+    def print_ssa_value(self, value: SSAValue) -> str:
+        # Names keep their numeric suffixes, so the ones that xDSL adds could collide with them.
+        if value not in self._ssa_values and (hint := value.name_hint):
+            name = hint
+            while name in self.ssa_names:
+                self.ssa_names[hint] += 1
+                name = f"{hint}_{self.ssa_names[hint]}"
+            self._ssa_values[value], self.ssa_names[name] = name, 0
+        return super().print_ssa_value(value)
+
+
+def to_text(op: Operation, generic: bool = False, locations: bool = False) -> str:
+    text = io.StringIO()
+    _Printer(text, print_generic_format=generic, print_debuginfo=locations).print_op(op)
+    return text.getvalue() + "\n"

@@ -1,0 +1,123 @@
+"""The disk cache. An entry is one file: a checksum, a line of JSON, and a shared library."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import platformdirs
+
+from fluid.dialect.errors import BuildError
+from fluid.runtime.toolchain import compiler_identity
+
+MAX_BYTES = 512 << 20
+ABANDONED_SECONDS = 24 * 3600
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_COMPILER_PACKAGES = ("", ".dialect", ".transforms", ".codegen", ".runtime")
+
+
+class Entry(NamedTuple):
+    description: Any
+    library: bytes
+
+
+@contextmanager
+def cache_folder() -> Iterator[Path]:
+    """The private folder. Any failure to use it is an error that says how to move it."""
+    root = os.environ.get("FLUID_CACHE_DIR") or platformdirs.user_cache_dir("fluid")
+    folder = Path(os.path.expanduser(root)).absolute() / "compiled"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        # Whoever can write here can run code in this process.
+        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+            raise PermissionError("another user can write to it")
+        yield folder
+    except OSError as error:
+        raise BuildError(
+            f"cannot use the cache folder {folder}: {error}. "
+            "Set FLUID_CACHE_DIR to a private folder that allows writing and executing."
+        ) from None
+
+
+@functools.cache
+def _own_source() -> str:
+    digest = hashlib.sha256()
+    for package in _COMPILER_PACKAGES:
+        root = Path(importlib.import_module(f"fluid{package}").__path__[0])
+        for path in sorted(root.rglob("*") if package else root.iterdir()):
+            if path.suffix in (".py", ".h", ".c"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def cache_key(*parts: object) -> str:
+    """Covers `parts`, fluid's own source, NumPy (which folds constants) and the C compiler."""
+    everything = (parts, _own_source(), np.__version__, os.uname().machine, compiler_identity())
+    return hashlib.sha256(repr(everything).encode()).hexdigest()
+
+
+def _read(path: Path) -> Entry | None:
+    try:
+        stored = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    if hashlib.sha256(path.name.encode() + content).digest() != checksum:
+        return None
+    with suppress(FileNotFoundError):
+        os.utime(path)
+    description, _, library = content.partition(b"\n")
+    return Entry(json.loads(description), library)
+
+
+def _prune(folder: Path) -> None:
+    """Drops the entries that were used longest ago, and what killed compiles left behind."""
+    entries = []
+    for item in os.scandir(folder):
+        with suppress(FileNotFoundError):
+            status = item.stat()
+            if item.name.endswith(".entry"):
+                entries.append((status.st_mtime, status.st_size, item.path))
+            elif item.is_dir() and status.st_mtime < time.time() - ABANDONED_SECONDS:
+                shutil.rmtree(item.path, ignore_errors=True)
+    kept = 0
+    for _, size, path in sorted(entries, reverse=True):
+        if (kept := kept + size) > MAX_BYTES:
+            Path(path).unlink(missing_ok=True)
+
+
+def cached(key: str, build: Callable[[Path], Entry]) -> Entry:
+    """The entry under `key`. If it is absent or damaged, `build` makes it in a scratch folder."""
+    with cache_folder() as folder:
+        path = folder / f"{key}.entry"
+        if entry := _read(path):
+            return entry
+        from filelock import FileLock  # Slow to import, and a warm start does without it.
+
+        # The system releases this lock when its holder dies.
+        with (
+            FileLock(folder / f"{key[:2]}.lock"),
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+        ):
+            if entry := _read(path):
+                return entry
+            entry = build(Path(scratch))
+            description = json.dumps(entry.description)
+            content = description.encode() + b"\n" + entry.library
+            fresh = Path(scratch, "entry")
+            fresh.write_bytes(hashlib.sha256(path.name.encode() + content).digest() + content)
+            fresh.replace(path)
+        _prune(folder)
+        return Entry(json.loads(description), entry.library)

@@ -1,0 +1,19 @@
+// What the launcher must find in one position of a call: a Python float, or a contiguous, aligned
+// NumPy array of this shape. `type` and `element` are the addresses of Python types.
+typedef struct {
+    uintptr_t type, element;
+    int64_t rank, shape[16];
+} fluid_argument;
+
+typedef struct {
+    void *entry;
+    int64_t feeds, fetches, threads;
+    fluid_argument *arguments;
+    void **pointers;
+    void **state;
+    void *workspace;
+} fluid_call;
+
+// `values` is the address of a tuple of the feeds and then the fetches. Returns the entry's status,
+// or -1 without calling it if a value is not as expected.
+int fluid_launch(const fluid_call *call, uintptr_t values);

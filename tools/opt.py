@@ -1,0 +1,168 @@
+"""fluid-opt: runs passes over MLIR files, and prints the IR or the C that it becomes."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from fluid.codegen.c_program import emit_c
+from fluid.dialect import syntax
+from fluid.dialect.cpus import CPUS, cpu_named
+from fluid.dialect.errors import ArgumentError, FluidError, ProgramError
+from fluid.dialect.signature import entry_function, functions
+from fluid.runtime.threads import thread_count
+from fluid.transforms import statistics
+from fluid.transforms.function_pass import FunctionPass, Machine, is_planned
+from fluid.transforms.pipeline import PASSES, pipeline
+
+SEPARATOR = "// -----"
+
+
+def _arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fluid-opt", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("files", nargs="*", metavar="FILE", help="MLIR files; standard input if absent or -")
+    add(
+        "-p",
+        "--pass",
+        dest="passes",
+        action="append",
+        default=[],
+        metavar="NAME[,NAME]",
+        help="passes to run, in order; may repeat",
+    )
+    add("--list-passes", action="store_true", help="list the passes and exit")
+    add(
+        "--emit",
+        choices=["mlir", "c"],
+        default="mlir",
+        type=str.lower,
+        help="c finishes the pipeline and prints one self-contained file",
+    )
+    add(
+        "--cpu",
+        choices=[cpu.name for cpu in CPUS],
+        type=str.lower,
+        help="the CPU to plan for (default: this one)",
+    )
+    add("--threads", type=int, help="the number of threads to plan for (default: 1)")
+    add(
+        "--stats",
+        action="store_true",
+        help="count each rule's hits, and say why it declined near matches, on stderr",
+    )
+    add(
+        "--print-between-passes",
+        action="store_true",
+        help="print the IR after each pass, on stderr",
+    )
+    add(
+        "--split-input-file",
+        action="store_true",
+        help=f"treat the pieces between '{SEPARATOR}' lines separately",
+    )
+    add("--print-op-generic", action="store_true", help="print ops in MLIR's generic form")
+    add("--print-debuginfo", action="store_true", help="print source locations")
+    add("-o", "--output", type=Path, metavar="FILE", help="write here, and only if nothing failed")
+    return parser
+
+
+def _passes(lists: Sequence[str]) -> Iterator[ModulePass]:
+    try:
+        for spec in parse_pipeline(
+            ",".join(re.sub(r"\s*,\s*", ",", each.strip()) for each in lists)
+        ):
+            if spec.name not in PASSES:
+                close = difflib.get_close_matches(spec.name.lower(), PASSES, 1)
+                hint = f"did you mean {close[0]}?" if close else "see --list-passes"
+                raise ArgumentError(f"unknown pass {spec.name!r}; {hint}")
+            yield PASSES[spec.name].from_spec(spec)
+    except (ArgSpecParseError, ValueError) as error:
+        raise ArgumentError(f"--pass: {str(error).strip()}") from None
+
+
+def _pieces(file: str, split: bool) -> Iterator[tuple[str, str, int]]:
+    """Each program's text, with its file's name and its first line there."""
+    name = "<stdin>" if file == "-" else file
+    text = syntax.decode(sys.stdin.buffer.read(), name) if file == "-" else syntax.read(Path(file))
+    line = 1
+    for piece in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text) if split else [text]:
+        yield piece, name, line
+        line += piece.count("\n")
+
+
+def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse.Namespace) -> str:
+    def text() -> str:
+        return syntax.to_text(module, options.print_op_generic, options.print_debuginfo)
+
+    for function in functions(module):
+        if (options.cpu or options.threads is not None) and not is_planned(function):
+            cpu, threads = Machine.of(function)
+            cpu = cpu_named(options.cpu) if options.cpu else cpu
+            Machine(
+                cpu, threads if options.threads is None else thread_count(options.threads)
+            ).mark(function)
+    context = syntax.context()
+    for each in [*passes, *(pipeline() if options.emit == "c" else ())]:
+        each.apply(context, module)
+        if options.print_between_passes:
+            print(f"// IR after {each.name}\n{text()}", file=sys.stderr)
+    syntax.verify(module)
+    return emit_c(entry_function(module)) if options.emit == "c" else text()
+
+
+def _report(error: FluidError) -> None:
+    is_located = isinstance(error, ProgramError) and ": error: " in str(error)
+    print(error if is_located else f"fluid-opt: error: {error}", file=sys.stderr)
+
+
+def _run(options: argparse.Namespace) -> bool:
+    passes, outputs, failed = list(_passes(options.passes)), [], False
+    with statistics.collecting() as collected:
+        for file in options.files or ["-"]:
+            for piece in _pieces(file, options.split_input_file):
+                try:
+                    outputs.append(_transform(syntax.parse(*piece), passes, options))
+                except FluidError as error:
+                    _report(error)
+                    failed = True
+    output = f"{SEPARATOR}\n".join(outputs)
+    if options.output is None:
+        sys.stdout.buffer.write(output.encode())
+        sys.stdout.flush()
+    elif not failed:
+        options.output.write_text(output, "utf-8")
+    if options.stats:
+        print(collected, file=sys.stderr)
+    return not failed
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _arguments().parse_intermixed_args(argv)
+    if options.list_passes:
+        stock = {
+            "cse": "Merges ops that compute the same value.",
+            "dce": "Removes ops whose results are unused.",
+        }
+        for name, kind in PASSES.items():
+            print(f"{name:18}{kind.__doc__ if issubclass(kind, FunctionPass) else stock[name]}")
+        return 0
+    try:
+        return 0 if _run(options) else 1
+    except FluidError as error:
+        _report(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _report(FluidError(f"{error.filename or 'output'}: {error.strerror}"))
+    return 1

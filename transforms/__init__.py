@@ -1,0 +1,1 @@
+"""The rule notation, one file per pass, and the pipeline."""

@@ -1,0 +1,47 @@
+"""decompose: composites become the primitives that define them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+
+from fluid.dialect.attributes import READERS, annotate, noted_int
+from fluid.dialect.definition import Value
+from fluid.dialect.operation import Builder, Built, FluidOp
+from fluid.dialect.ops.constants import constant
+from fluid.dialect.syntax import blaming
+from fluid.transforms.function_pass import FunctionPass
+from fluid.transforms.rules import replace_op
+
+
+def decomposition(op: FluidOp, result: Built) -> Sequence[Value]:
+    """Builds a composite's parts, which carry its `origin` so that they can share a kernel."""
+    if "origin" not in op.attributes:
+        function = op.parent_op()
+        assert function is not None
+        number = noted_int(function, "fluid.origins")
+        annotate(function, **{"fluid.origins": number + 1})
+        annotate(op, origin=f"{op.definition.name}.{number}")
+    return op.definition.run_rule([result.builder(x) for x in op.operands], op.given_settings)
+
+
+@dataclass(frozen=True)
+class Decompose(FunctionPass):
+    """Replaces each composite by its definition."""
+
+    name = "decompose"
+
+    def run(self, function: FuncOp) -> None:
+        pending = list(function.body.block.ops)[::-1]
+        while pending:
+            op = pending.pop()
+            builder = Builder(op)
+            if isinstance(op, FluidOp) and op.definition.is_composite and op.parent:
+                replace_op(op, decomposition(op, builder(op.results[0])), builder)
+                pending += reversed(builder.created)
+            elif op.name == "arith.constant" and op.parent:
+                with blaming(op):
+                    value = READERS["Dense"](op.properties["value"])
+                replace_op(op, builder.apply(constant, (), {"value": value}), builder)

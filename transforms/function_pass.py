@@ -1,0 +1,48 @@
+"""The base of fluid's passes, and the machine that they plan for."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+
+from fluid.dialect.attributes import annotate, noted_int, noted_str
+from fluid.dialect.cpus import Cpu, cpu_named, host_cpu
+from fluid.dialect.signature import functions
+
+
+@dataclass(frozen=True)
+class FunctionPass(ModulePass):
+    """Runs on each function. One whose memory is planned is final, and is left alone."""
+
+    @abstractmethod
+    def run(self, function: FuncOp) -> None: ...
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            if not is_planned(function):
+                self.run(function)
+
+
+def is_planned(function: FuncOp) -> bool:
+    return "fluid.arena_bytes" in function.attributes
+
+
+class Machine(NamedTuple):
+    cpu: Cpu
+    threads: int
+
+    @staticmethod
+    def of(function: FuncOp) -> Machine:
+        """What the function is marked with; by default, one thread of this machine's CPU."""
+        name = noted_str(function, "fluid.cpu")
+        threads = max(noted_int(function, "fluid.threads"), 1)
+        return Machine(cpu_named(name) if name else host_cpu(), threads)
+
+    def mark(self, function: FuncOp) -> None:
+        annotate(function, **{"fluid.cpu": self.cpu.name, "fluid.threads": self.threads})

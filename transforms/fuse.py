@@ -1,0 +1,117 @@
+"""fuse: kernels merge wherever one reads a value at the very point at which another makes it.
+
+That one condition covers elementwise chains, the stages of a softmax, a product's epilogue, an
+update in its gradient's tile, and writing straight into a concatenation.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from fluid.dialect.attributes import noted_str
+from fluid.transforms import statistics
+from fluid.transforms.function_pass import FunctionPass
+from fluid.transforms.groups import Group
+from fluid.transforms.lower import Lower
+from fluid.transforms.ordering import positions, producers, sort_block
+
+# A search for a cycle that gets this far assumes one, which keeps the pass linear.
+MAX_SEARCH = 256
+
+
+class Clustering:
+    """Groups of ops, and a level for each that rises along every dependence."""
+
+    def __init__(self, ops: list[Operation], general: bool) -> None:
+        self.ops, self.general = ops, general
+        self.group = {op: Group(op) for op in ops}
+        self.level: dict[Group, int] = {}
+
+    def inputs(self, group: Group) -> list[Group]:
+        found = (self.group[earlier] for op in group.members for earlier in producers(op))
+        return [other for other in dict.fromkeys(found) if other is not group]
+
+    def users(self, group: Group) -> list[Group]:
+        ops = (use.operation for op in group.members for value in op.results for use in value.uses)
+        return [
+            other
+            for other in dict.fromkeys(map(self.group.get, ops))
+            if other and other is not group
+        ]
+
+    def merge(self, producer: Group, consumer: Group) -> Group | None:
+        origins = {noted_str(op, "origin") for op in (*producer.members, *consumer.members)}
+        if not self.general and (len(origins) > 1 or "." not in origins.pop()):
+            return None
+        merged = consumer.absorb(producer) or producer.absorb(consumer)
+        if merged:
+            self.group.update(dict.fromkeys(merged.members, merged))
+            statistics.hit("fuse-epilogue" if merged.contraction else "fuse-nests")
+        return merged
+
+    def gather_cones(self) -> None:
+        """A map that only one nest reads goes to that nest, so it is computed where it is needed."""
+        for op in reversed(self.ops):
+            group = self.group[op]
+            users = self.users(group)
+            if group.is_map and len(users) == 1 and not users[0].contraction:
+                self.merge(group, users[0])
+
+    def has_detour(self, producer: Group, consumer: Group) -> bool:
+        """Whether a path through a third group joins the two."""
+        pending, seen = [producer], {producer}
+        while pending and len(seen) < MAX_SEARCH:
+            group = pending.pop()
+            for user in self.users(group):
+                if user is consumer and group is not producer:
+                    return True
+                if user not in seen and self.level.get(user, 1 << 62) < self.level[consumer]:
+                    seen.add(user)
+                    pending.append(user)
+        return bool(pending)
+
+    def settle(self, group: Group) -> None:
+        self.level[group] = max((self.level[g] + 1 for g in self.inputs(group)), default=0)
+        pending = [group]
+        while pending:
+            group = pending.pop()
+            for user in self.users(group):
+                if self.level.get(user, 1 << 62) <= self.level[group]:
+                    self.level[user] = self.level[group] + 1
+                    pending.append(user)
+
+    def join_producers(self) -> None:
+        """Each cone, from the top, merges with its producers, latest first."""
+        cones = list(dict.fromkeys(self.group[op] for op in reversed(self.ops)))
+        for cone in reversed(cones):
+            self.settle(cone)
+            if not cone.is_fusible:
+                continue
+            for producer in sorted(self.inputs(cone), key=lambda g: -self.level[g]):
+                if cone.could_share_loops(producer) and not self.has_detour(producer, cone):
+                    cone = self.merge(producer, cone) or cone
+                    self.settle(cone)
+
+
+@dataclass(frozen=True)
+class Fuse(FunctionPass):
+    """Merges kernels: elementwise and reduction chains, and the epilogues of products."""
+
+    name = "fuse"
+    # Without this, only the parts of one composite merge.
+    general: bool = True
+
+    def run(self, function: FuncOp) -> None:
+        Lower().run(function)
+        block = function.body.block
+        position = positions(block)
+        clustering = Clustering(list(block.ops), self.general)
+        clustering.gather_cones()
+        clustering.join_producers()
+        for group in dict.fromkeys(clustering.group.values()):
+            if len(group.members) > 1:
+                group.emit(position)
+        sort_block(block)

@@ -1,0 +1,15 @@
+"""The passes that only make a program faster. A warm start reads this list without loading them."""
+
+OPTIONAL_PASSES = (
+    "dce",
+    "constant-fold",
+    "simplify",
+    "cse",
+    "fc-fuse",
+    "update-fold",
+    "optimizer-fuse",
+    "split-reductions",
+    "fuse",
+    "pack-weights",
+    "inplace",
+)

@@ -1,0 +1,55 @@
+"""Putting a block's ops in an order that respects their dependences."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+
+from xdsl.ir import Block, Operation
+
+
+def positions(block: Block) -> dict[Operation, int]:
+    return {op: position for position, op in enumerate(block.ops)}
+
+
+def producers(op: Operation) -> list[Operation]:
+    return [x.owner for x in op.operands if isinstance(x.owner, Operation)]
+
+
+def rearrange(block: Block, ops: Sequence[Operation]) -> None:
+    """Moves `ops`, in order, to just before the terminator."""
+    assert block.last_op is not None
+    for op in ops:
+        op.detach()
+        block.insert_op_before(op, block.last_op)
+
+
+def sort_block(block: Block, wishes: Mapping[Operation, Iterable[Operation]] | None = None) -> None:
+    """Delays each op until its operands exist and, where possible, until those it `wishes` ran."""
+    *ops, _ = block.ops
+    position = positions(block)
+    # An op enters `able` once its operands exist, and `willing` once its wishes are met too.
+    needs = [{position[p] for p in producers(op)} for op in ops]
+    wants = [
+        needs[index] | {position[other] for other in (wishes or {}).get(op, ()) if other is not op}
+        for index, op in enumerate(ops)
+    ]
+    waiting: list[list[int]] = [[] for _ in ops]
+    for index, earlier in enumerate(wants):
+        for other in earlier:
+            waiting[other].append(index)
+    able = [index for index, earlier in enumerate(needs) if not earlier]
+    willing = [index for index, earlier in enumerate(wants) if not earlier]
+    done: dict[int, Operation] = {}
+    while able:
+        index = heapq.heappop(willing or able)
+        if index in done:
+            continue
+        done[index] = ops[index]
+        for later in waiting[index]:
+            for unmet, queue in ((needs[later], able), (wants[later], willing)):
+                if unmet == {index}:
+                    heapq.heappush(queue, later)
+                unmet.discard(index)
+    assert len(done) == len(ops), "a rewrite made a cycle"
+    rearrange(block, list(done.values()))

@@ -1,0 +1,53 @@
+"""Every pass, and the order in which a compile runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+from xdsl.transforms.dead_code_elimination import DeadCodeElimination
+
+from fluid.transforms.coalesce_state import CoalesceState
+from fluid.transforms.constant_fold import ConstantFold
+from fluid.transforms.decompose import Decompose
+from fluid.transforms.fc_fuse import FcFuse
+from fluid.transforms.fuse import Fuse
+from fluid.transforms.inplace import Inplace
+from fluid.transforms.lower import Lower
+from fluid.transforms.optimizer_fuse import OptimizerFuse
+from fluid.transforms.optional import OPTIONAL_PASSES
+from fluid.transforms.pack_weights import PackWeights
+from fluid.transforms.plan import Plan
+from fluid.transforms.schedule import Schedule
+from fluid.transforms.simplify import Simplify
+from fluid.transforms.split_reductions import SplitReductions
+from fluid.transforms.tile import Tile
+from fluid.transforms.update_fold import UpdateFold
+
+_CLEANUPS = (DeadCodeElimination, ConstantFold, Simplify, CommonSubexpressionElimination)
+_FUSIONS = (FcFuse, UpdateFold, OptimizerFuse)
+_LOWERING = (CoalesceState, Decompose, SplitReductions, Lower, Fuse, PackWeights, Tile, Schedule)
+
+PASSES: dict[str, type[ModulePass]] = {
+    kind.name: kind for kind in (*_CLEANUPS, *_FUSIONS, *_LOWERING, Inplace, Plan)
+}
+
+
+def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
+    """From fluid IR to planned kernels. Optional passes keep their order within each stage."""
+
+    def chosen(*stage: type[ModulePass]) -> list[ModulePass]:
+        return [PASSES[name]() for name in optional if PASSES[name] in stage]
+
+    return [
+        *chosen(*_CLEANUPS, *_FUSIONS),
+        CoalesceState(),
+        Decompose(),
+        *chosen(*_CLEANUPS, SplitReductions),
+        Fuse(general="fuse" in optional),
+        *chosen(PackWeights),
+        Schedule(),
+        *chosen(Inplace),
+        Plan(),
+    ]

@@ -1,0 +1,167 @@
+"""plan: gives every buffer its place: a fetch, a persistable's storage, or an arena offset."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
+from fluid.dialect.kernel import JoinOp, KernelOp
+from fluid.dialect.signature import Signature
+from fluid.transforms.costs import ceil_div
+from fluid.transforms.function_pass import FunctionPass, Machine
+from fluid.transforms.lower import Lowering, whole
+from fluid.transforms.ordering import positions, rearrange
+from fluid.transforms.schedule import PARALLEL_CYCLES, Schedule, own_split
+from fluid.transforms.shares import Share, share
+from fluid.transforms.tile import tile
+
+CACHE_LINE = 64
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    place: str = ""
+    # Each op that touches it, in order, with the value that it holds then.
+    uses: list[tuple[Operation, SSAValue]] = field(default_factory=list)
+
+
+def _buffers(signature: Signature) -> dict[SSAValue, Buffer]:
+    """Values share a buffer when one overwrites another, or they are parts of a join."""
+    buffers = {p.value: Buffer(0, f"state {i}") for i, p in enumerate(signature.persistables)}
+    joins = {
+        x: op.results[0]
+        for op in signature.block.ops
+        if isinstance(op, JoinOp)
+        for x in op.operands
+    }
+    for op in signature.block.ops:
+        if isinstance(op, KernelOp | JoinOp):
+            taken = noted_ints(op, "inplace") or (-1,) * len(op.results)
+            for result, index in zip(op.results, taken, strict=True):
+                size = ceil_div(value_spec(result).nbytes, CACHE_LINE) * CACHE_LINE
+                host = op.operands[index] if index >= 0 else joins.get(result, result)
+                buffers[result] = buffers.setdefault(host, Buffer(size))
+        for value in (*op.operands, *op.results):
+            if value in buffers and not isinstance(op, JoinOp):
+                buffers[value].uses.append((op, value))
+    for index, value in enumerate(signature.fetches):
+        buffers[value].place = f"fetch {index}"
+    return buffers
+
+
+def _commit_state(signature: Signature, machine: Machine) -> None:
+    """Copies home, in a last phase, each new value that was not computed in place."""
+    buffers, lowering = _buffers(signature), Lowering(signature)
+    phase = 1 + max((noted_int(op, "phase") for op in signature.block.ops), default=0)
+    copies = []
+    for persistable in signature.persistables:
+        update, spec = persistable.update, value_spec(persistable.value)
+        if update and spec.size and buffers[update] is not buffers[persistable.value]:
+            # The old value is an operand only so that the copy can take over its buffer.
+            inputs = [whole(update), whole(persistable.value)]
+            persistable.update = lowering.nest(spec, spec.fixed_shape, inputs)
+            assert isinstance(copy := persistable.update.owner, KernelOp)
+            tile(copy, machine)
+            is_large = spec.size > 16 * PARALLEL_CYCLES and (
+                split := own_split(copy, machine.threads)
+            )
+            annotate(copy, inplace=[1], phase=phase + bool(is_large))
+            if is_large:
+                annotate(copy, split=split)
+            copies.append(copy)
+    rearrange(signature.block, sorted(copies, key=lambda copy: noted_int(copy, "phase")))
+    signature.write()
+
+
+def _share_in_phase(buffer: Buffer, op: Operation) -> Share | None:
+    phase = noted_int(op, "phase")
+    found = {share(o, value) for o, value in buffer.uses if noted_int(o, "phase") == phase}
+    return found.pop() if len(found) == 1 else None
+
+
+def _chains(buffers: list[Buffer], position: dict[Operation, int]) -> list[list[Buffer]]:
+    """Threads in a phase drift apart, so there a buffer can only succeed one of equal shares."""
+    chains: list[list[Buffer]] = []
+    ending: defaultdict[tuple[int, int, Share], list[list[Buffer]]] = defaultdict(list)
+    for buffer in buffers:
+        first, last = buffer.uses[0][0], buffer.uses[-1][0]
+        chain: list[Buffer] = []
+        if start := _share_in_phase(buffer, first):
+            candidates = ending[noted_int(first, "phase"), buffer.size, start]
+            done = (c for c in candidates if position[c[-1].uses[-1][0]] < position[first])
+            if chain := next(done, []):
+                candidates.remove(chain)
+        if not chain:
+            chains.append(chain)
+        chain.append(buffer)
+        if end := _share_in_phase(buffer, last):
+            ending[noted_int(last, "phase"), buffer.size, end].append(chain)
+    return chains
+
+
+def _greedy_by_size(spans: list[tuple[int, int, int]]) -> list[int]:
+    """For each (size, first, last), the lowest offset clear of larger ones that live with it."""
+    size, first, last = np.array(spans, np.int64).reshape(-1, 3).T
+    offset, placed = np.zeros_like(size), np.zeros(len(spans), bool)
+    for index in np.argsort(-size, kind="stable"):
+        rivals = np.flatnonzero(placed & (first <= last[index]) & (last >= first[index]))
+        rivals = rivals[np.argsort(offset[rivals], kind="stable")]
+        gaps = np.maximum.accumulate(np.append(0, offset[rivals] + size[rivals]))
+        fits = np.append(offset[rivals] - gaps[:-1] >= size[index], True)
+        offset[index], placed[index] = gaps[fits.argmax()], True
+    return list(offset.tolist())
+
+
+def _peak_live_bytes(buffers: list[Buffer], position: dict[Operation, int]) -> int:
+    change = np.zeros(len(position) + 1, np.int64)
+    for buffer in buffers:
+        change[position[buffer.uses[0][0]]] += buffer.size
+        change[position[buffer.uses[-1][0]] + 1] -= buffer.size
+    return int(change.cumsum().max())
+
+
+@dataclass(frozen=True)
+class Plan(FunctionPass):
+    """Places temporaries in one arena, and reports its size beside the peak of live bytes."""
+
+    name = "plan"
+
+    def run(self, function: FuncOp) -> None:
+        block = function.body.block
+        if (
+            not all("phase" in op.attributes for op in list(block.ops)[:-1])
+            or "fluid.cpu" not in function.attributes
+        ):
+            Schedule().run(function)
+        signature = Signature(function)
+        _commit_state(signature, Machine.of(function))
+        buffers, position = _buffers(signature), positions(block)
+        phases: defaultdict[int, list[int]] = defaultdict(list)
+        for op in block.ops:
+            if "split" in op.attributes:
+                phases[noted_int(op, "phase")].append(position[op])
+
+        def reach(op: Operation, end: int) -> int:
+            return phases[noted_int(op, "phase")][end] if "split" in op.attributes else position[op]
+
+        temporaries = [b for b in dict.fromkeys(buffers.values()) if not b.place and b.uses]
+        chains = _chains(temporaries, position)
+        spans = [
+            (c[0].size, reach(c[0].uses[0][0], 0), reach(c[-1].uses[-1][0], -1)) for c in chains
+        ]
+        arena = 0
+        for chain, offset in zip(chains, _greedy_by_size(spans), strict=True):
+            arena = max(arena, offset + chain[0].size)
+            for buffer in chain:
+                buffer.place = f"arena {offset}"
+        for op in block.ops:
+            if isinstance(op, KernelOp | JoinOp):
+                annotate(op, places=[buffers[result].place or "arena 0" for result in op.results])
+        peak = _peak_live_bytes(temporaries, position)
+        annotate(function, **{"fluid.arena_bytes": arena, "fluid.peak_live_bytes": peak})

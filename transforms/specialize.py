@@ -1,0 +1,43 @@
+"""Fixing a program's named sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+from xdsl.rewriter import Rewriter
+
+from fluid.dialect.attributes import tensor_type, value_spec
+from fluid.dialect.operation import Builder, FluidOp, ssa
+from fluid.dialect.signature import Signature, set_name
+from fluid.dialect.sizes import Size
+from fluid.dialect.syntax import blaming
+
+
+def _substitute(setting: Any, sizes: Mapping[str, int]) -> Any:
+    if type(setting) is tuple:
+        return tuple(_substitute(item, sizes) for item in setting)
+    return setting.substitute(sizes) if isinstance(setting, Size) else setting
+
+
+def specialize(function: FuncOp, sizes: Mapping[str, int]) -> None:
+    """Rebuilds each op, so that its type rule sees the actual sizes."""
+    block = function.body.block
+    for argument in block.args:
+        spec = value_spec(argument)
+        actual = spec._replace(shape=_substitute(spec.shape, sizes))
+        set_name(
+            Rewriter.replace_value_with_new_type(argument, tensor_type(actual)), argument.name_hint
+        )
+    for op in list(block.ops):
+        if isinstance(op, FluidOp):
+            builder = Builder(op)
+            with blaming(op):
+                settings = {k: _substitute(v, sizes) for k, v in op.given_settings.items()}
+                if "allow_zero" in op.definition.settings:
+                    shape = _substitute(value_spec(op.results[0]).shape, sizes)
+                    settings = {"shape": shape, "allow_zero": True}
+                results = builder.apply(op.definition, list(map(builder, op.operands)), settings)
+            Rewriter.replace_op(op, [], list(map(ssa, results)))
+    Signature(function).write()

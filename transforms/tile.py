@@ -1,0 +1,109 @@
+"""tile: chooses each kernel's vector loop, and each product's register tile and cache blocks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+
+from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.bodies import element_bytes
+from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
+from fluid.transforms import costs
+from fluid.transforms.costs import ceil_div
+from fluid.transforms.function_pass import FunctionPass, Machine
+from fluid.transforms.lower import Lower
+
+# A product's terms are summed in runs of this length whatever its tiles, which bounds the error
+# and keeps the order of the sum independent of the schedule.
+DEPTH_BLOCK = 256
+# Beyond this depth, the runs of an f32 product are added in f64.
+LONG_DEPTH = 32 * DEPTH_BLOCK
+# Beyond this many steps per lane, an f32 sum is kept in f64.
+LONG_SUM = 128
+BLOCK_ROWS = 256
+BLOCK_BYTES = 256 << 10
+L1_BYTES = 32 << 10
+
+
+def tile_nest(op: NestOp, machine: Machine) -> None:
+    indexing = op.indexing.select(op.indexing.kept + op.indexing.reduced)
+    indexing = indexing.collapse(range(len(indexing.domain)))
+    lanes = machine.cpu.vector_bytes // element_bytes(op)
+    dims = range(len(indexing.domain))
+    along = min(reversed(dims), key=lambda dim: costs.nest_cycles(op, indexing, dim, lanes))
+    order = sorted(dims, key=lambda dim: (dim in indexing.reduced, dim == along))
+    op.indexing = indexing.select(order)
+    steps = indexing.count(indexing.reduced) // (lanes if along in indexing.reduced else 1)
+    annotate(op, lanes=(order.index(along), lanes), wide_sums=steps > LONG_SUM)
+
+
+def tile_contraction(op: ContractOp, machine: Machine) -> None:
+    op.indexing = op.indexing.collapse(range(len(op.indexing.domain) - 2))
+    *_, rows, columns, depth = op.indexing.domain
+    lhs, rhs = op.indexing.reads[:2]
+    cpu, itemsize = machine.cpu, value_spec(op.operands[0]).dtype.itemsize
+    lanes = cpu.vector_bytes // itemsize
+    annotate(op, lanes=(len(op.indexing.domain) - 2, lanes))
+
+    vectors = min(ceil_div(columns, lanes), cpu.tile_vectors)
+    height = min(cpu.tile_rows * cpu.tile_vectors // vectors, 12)
+    if costs.cycles(op) < costs.HEAVY_CYCLES:
+        # A power of two divides the row blocks that threads carry from kernel to kernel.
+        height = 1 << int(math.log2(height))
+    height, width = min(height, rows), vectors * lanes
+
+    def strays(stride: int) -> bool:
+        return min(depth, DEPTH_BLOCK) * abs(stride) * itemsize > L1_BYTES
+
+    is_reused = rows >= 8 * height
+    is_panel = rhs.strides[-1] == width
+    pack_rhs = rhs.strides[-2] != 1 or (is_reused and not is_panel and strays(rhs.strides[-1]))
+    pack_lhs = lhs.strides[-3] == 1 and strays(lhs.strides[-1]) and columns >= 8 * width
+    block_rows = min(ceil_div(BLOCK_ROWS, height), ceil_div(rows, height)) * height
+    block_columns = ceil_div(columns, width) * width
+    if depth > DEPTH_BLOCK:
+        fitting = max(BLOCK_BYTES // (BLOCK_ROWS * itemsize * width), 1) * width
+        block_columns = min(block_columns, fitting)
+    elif not pack_lhs:
+        block_rows = (
+            ceil_div(rows, height) * height
+            if rows * depth * itemsize <= 2 * BLOCK_BYTES
+            else block_rows
+        )
+    block_depth, wide = min(depth, DEPTH_BLOCK), depth > LONG_DEPTH
+    scratch = (
+        pack_lhs * block_rows * block_depth * itemsize,
+        pack_rhs * width * ceil_div(block_depth, lanes) * lanes * itemsize,
+        (depth > DEPTH_BLOCK) * block_rows * block_columns * (8 if wide else itemsize),
+    )
+    annotate(
+        op,
+        tile=(height, width),
+        blocks=(block_rows, block_columns, block_depth),
+        scratch=tuple(ceil_div(size, 64) * 64 for size in scratch),
+        wide_sums=wide,
+    )
+
+
+@dataclass(frozen=True)
+class Tile(FunctionPass):
+    """Chooses vector loops, register tiles, cache blocks and packing."""
+
+    name = "tile"
+
+    def run(self, function: FuncOp) -> None:
+        Lower().run(function)
+        machine = Machine.of(function)
+        machine.mark(function)
+        for op in function.body.block.ops:
+            if isinstance(op, KernelOp):
+                tile(op, machine)
+
+
+def tile(op: KernelOp, machine: Machine) -> None:
+    if isinstance(op, ContractOp):
+        tile_contraction(op, machine)
+    elif isinstance(op, NestOp):
+        tile_nest(op, machine)
