@@ -6,6 +6,7 @@ update in its gradient's tile, and writing straight into a concatenation.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -17,9 +18,6 @@ from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.groups import Group
 from fluid.transforms.lower import Lower
 from fluid.transforms.ordering import positions, producers, sort_block
-
-# A search for a cycle that gets this far assumes one, which keeps the pass linear.
-MAX_SEARCH = 256
 
 
 class Clustering:
@@ -60,40 +58,24 @@ class Clustering:
             if group.is_map and len(users) == 1 and not users[0].contraction:
                 self.merge(group, users[0])
 
-    def has_detour(self, producer: Group, consumer: Group) -> bool:
-        """Whether a path through a third group joins the two."""
-        pending, seen = [producer], {producer}
-        while pending and len(seen) < MAX_SEARCH:
-            group = pending.pop()
-            for user in self.users(group):
-                if user is consumer and group is not producer:
-                    return True
-                if user not in seen and self.level.get(user, 1 << 62) < self.level[consumer]:
-                    seen.add(user)
-                    pending.append(user)
-        return bool(pending)
-
-    def settle(self, group: Group) -> None:
-        self.level[group] = max((self.level[g] + 1 for g in self.inputs(group)), default=0)
-        pending = [group]
-        while pending:
-            group = pending.pop()
-            for user in self.users(group):
-                if self.level.get(user, 1 << 62) <= self.level[group]:
-                    self.level[user] = self.level[group] + 1
-                    pending.append(user)
+    def level_after(self, groups: Iterable[Group]) -> int:
+        return max((self.level[group] + 1 for group in groups), default=0)
 
     def join_producers(self) -> None:
-        """Each cone, from the top, merges with its producers, latest first."""
+        """Each cone, from the top, merges with its producers, latest first.
+
+        A producer that others read too is taken only if that does not delay it. Nothing else that
+        the cone needs can then depend on it, so there is no cycle to search for.
+        """
         cones = list(dict.fromkeys(self.group[op] for op in reversed(self.ops)))
         for cone in reversed(cones):
-            self.settle(cone)
-            if not cone.is_fusible:
-                continue
-            for producer in sorted(self.inputs(cone), key=lambda g: -self.level[g]):
-                if cone.could_share_loops(producer) and not self.has_detour(producer, cone):
+            for producer in sorted(self.inputs(cone), key=lambda group: -self.level[group]):
+                if not cone.could_share_loops(producer):
+                    continue
+                ready = self.level_after(g for g in self.inputs(cone) if g is not producer)
+                if ready <= self.level[producer] or self.users(producer) == [cone]:
                     cone = self.merge(producer, cone) or cone
-                    self.settle(cone)
+            self.level[cone] = self.level_after(self.inputs(cone))
 
 
 @dataclass(frozen=True)
