@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
 
 from fluid.codegen.c_body import Body, c_type, position
 from fluid.codegen.expressions import expression
@@ -16,6 +15,10 @@ from fluid.dialect.spec import F32, F64
 # A longer epilogue loops over the tile's rows, since unrolling it costs more compile time than the
 # tile's trip through memory costs at run time.
 MAX_UNROLLED_EPILOGUE = 8
+
+
+def pairs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+    return zip(numbers[::2], numbers[1::2], strict=True)
 
 
 class Contraction(Body):
@@ -31,14 +34,13 @@ class Contraction(Body):
         self.scalar, self.product = c_type(op.operands[0]), self.vector(dtype)
         self.add = f"arith.add{dtype.kind}"
         self.partial = self.vector(F64 if dtype == F32 and noted_int(op, "wide_sums") else dtype)
-        scratch = noted_ints(op, "scratch")
-        self.packs_lhs, self.packs_rhs, self.has_partials = map(bool, scratch)
-        areas = (self.scalar, "packed_lhs"), (self.scalar, "packed_rhs"), (self.partial, "partials")
-        for (type, name), size, start in zip(
-            areas, scratch, accumulate(scratch, initial=0), strict=False
-        ):
-            if size:
-                out(f"{type} *const {name} = (void *)(scratch + {start});")
+        self.packs, self.has_partials = packed, _ = noted_ints(op, "scratch")
+        if self.packs:
+            out(f"{self.scalar} *const packed = (void *)scratch;")
+        if self.has_partials:
+            out(f"{self.partial} *const partials = (void *)(scratch + {packed});")
+        self.prefetches = dict(pairs(noted_ints(op, "prefetch")))
+        self.lookaheads = [index for index, _ in pairs(noted_ints(op, "lookahead"))]
 
     @contextmanager
     def block(self, name: str, dim: int, size: int) -> Iterator[tuple[int | str, int | str]]:
@@ -62,11 +64,11 @@ class Contraction(Body):
                 self.indices[self.inner] = str(k0)
                 self.corner = rows[0], columns[0]
                 self.run = f"{k1} - {k0}" if self.has_partials else self.depth
-                if self.packs_lhs:
-                    self.pack_lhs(*rows)
                 for width in self.out.tiles("n", *columns, self.width, self.columns):
-                    if self.packs_rhs:
-                        self.pack_rhs(width)
+                    if self.packs:
+                        self.pack(width)
+                    if 1 in self.prefetches:
+                        self.find_next_block(rows[1], columns, k1)
                     for height in self.out.tiles("m", *rows, self.height, self.rows):
                         self.tile(height, width)
 
@@ -78,23 +80,46 @@ class Contraction(Body):
             indices[names[name]] = text
         return f"in{index} + {position(self.op.indexing.reads[index], indices)}"
 
-    def packed_rows(self) -> str:
-        return f"packed_lhs + (m - {self.corner[0]}) * {self.block_depth}"
+    def find_next_block(
+        self, bottom: int | str, columns: tuple[int | str, int | str], k1: int | str
+    ) -> None:
+        """Where the right factor's next block starts, in the order of the loops around this."""
+        (left, right), out = columns, self.out
+        out(f"int64_t next_n = n + {self.width}, next_k = {self.indices[self.inner]}, asked = 0;")
+        out(f"if (next_n >= {right}) next_n = {left}, next_k = {k1};")
+        again = f"{bottom} < {self.bounds(self.row)[1]}"
+        out(f"if (next_k >= {self.depth}) next_n = {again} ? {left} : {right}, next_k = 0;")
 
-    def pack_lhs(self, start: int | str, end: int | str) -> None:
-        """Makes each tile's rows adjacent at every depth."""
-        with self.out.loop("k", 0, self.run):
-            for height in self.out.tiles("m", start, end, self.height, self.rows):
-                source = self.factor(0, k=f"({self.indices[self.inner]} + k)")
-                size = f"{height} * sizeof *in0"
-                self.out(f"memcpy({self.packed_rows()} + k * {height}, {source}, {size});")
+    def streams(self) -> Iterator[tuple[str, int | str]]:
+        """Declares where this tile's prefetches start, and gives each one's name and step."""
+        for index, step in self.prefetches.items():
+            access = self.op.indexing.accesses[index]
+            start = f"{self.pointer(index)} + {position(access, self.indices)}"
+            if index == 1:
+                start = f"{self.factor(1, n='next_n', k='next_k')} + asked"
+                if access.panels and access.panels.dim == self.inner:
+                    # The block is one square of each of several panels.
+                    square = self.width * access.panels.width
+                    start += f" + asked / {square} * {access.panels.stride - square}"
+            self.out(f"const char *const soon{index} = (const char *)({start});")
+            if index == 1:
+                self.out(f"asked += ({self.run}) * {step} / (int)sizeof *in1;")
+            yield f"soon{index}", step
+        for index in self.lookaheads:
+            self.out(f"const char *const later{index} = ahead{index};")
+            self.out(f"ahead{index} += ({self.run}) * ahead{index}_step;")
+            yield f"later{index}", f"ahead{index}_step"
 
-    def pack_rhs(self, width: int) -> None:
+    def pointer(self, index: int) -> str:
+        operands = len(self.op.operands)
+        return f"in{index}" if index < operands else f"out{index - operands}"
+
+    def pack(self, width: int) -> None:
         """Copies one panel to scratch with its columns adjacent, padded with zeros."""
         out, vector, lanes = self.out, self.product, self.lanes
         along_columns, along_depth = self.rhs.strides[self.column :]
         source = self.factor(1, n="(n + j)", k=f"({self.indices[self.inner]} + k)")
-        target, left = f"packed_rhs + k * {self.width} + j", f"{width} - j"
+        target, left = f"packed + k * {self.width} + j", f"{width} - j"
         if along_depth == 1 and along_columns != 1:
             with out.loop("j", 0, width, lanes), out.loop("k", 0, self.run, lanes):
                 square = f"{target}, {self.width}, {source}, {along_columns}"
@@ -120,18 +145,20 @@ class Contraction(Body):
     def tile(self, height: int, width: int) -> None:
         out, vector, lanes = self.out, self.product, self.lanes
         vectors, count = -(-width // lanes), f"{width} - j * {lanes}" if width % lanes else lanes
-        lhs = self.packed_rows() if self.packs_lhs else self.factor(0)
-        lhs_row, lhs_depth = (1, height) if self.packs_lhs else self.lhs.strides[self.row :: 2]
-        rhs_depth = self.width if self.packs_rhs else self.rhs.strides[self.inner]
-        out(f"const {self.scalar} *const a = {lhs};")
-        out(f"const {self.scalar} *const b = {'packed_rhs' if self.packs_rhs else self.factor(1)};")
+        lhs_row, lhs_depth = self.lhs.strides[self.row :: 2]
+        rhs_depth = self.width if self.packs else self.rhs.strides[self.inner]
+        out(f"const {self.scalar} *const a = {self.factor(0)};")
+        out(f"const {self.scalar} *const b = {'packed' if self.packs else self.factor(1)};")
         out(f"{vector} sum[{height}][{vectors}], right[{vectors}];")
         with self.cells(height, vectors):
             out(f"sum[r][j] = splat_{vector}(0);")
+        streams = list(self.streams())
         with out.loop("k", 0, self.run):
+            for start, step in streams:
+                out(f"__builtin_prefetch({start} + k * {step});")
             with out.loop("j", 0, vectors, unroll=True):
                 at = total("b", scaled("k", rhs_depth), f"j * {lanes}")
-                is_padded = count == lanes or self.packs_rhs or self.rhs.panels
+                is_padded = count == lanes or self.packs or self.rhs.panels
                 load = f"load_{vector}({at})" if is_padded else f"load_part_{vector}({at}, {count})"
                 out(f"right[j] = {load};")
             with self.cells(height, vectors):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from fluid.codegen.c_body import c_type, is_pointer
-from fluid.codegen.c_contraction import Contraction
+from fluid.codegen.c_contraction import Contraction, pairs
 from fluid.codegen.c_nest import Nest
 from fluid.codegen.expressions import number
 from fluid.codegen.library import header, helpers_for
@@ -64,7 +64,7 @@ class Program:
         hint = re.sub(r"\W", "_", value.name_hint or "t", flags=re.ASCII)[:48]
         return f"b{self.numbers[value]}_{hint}"
 
-    def call(self, op: KernelOp) -> str:
+    def call(self, op: KernelOp, following: KernelOp) -> str:
         parameters, arguments = [], []
         roles = [f"const {c_type(x)} *in{i}" for i, x in enumerate(op.operands)]
         roles += [f"{c_type(x)} *out{i}" for i, x in enumerate(op.results)]
@@ -80,6 +80,11 @@ class Program:
         if any(noted_ints(op, "scratch")):
             parameters.append("char *scratch")
             arguments.append("scratch")
+        for index, step in pairs(noted_ints(op, "lookahead")):
+            low, _ = following.indexing.reads[index].bounds(following.indexing.domain)
+            start = total(self.name(following.operands[index]), str(low or ""))
+            parameters += [f"const char *ahead{index}", f"int64_t ahead{index}_step"]
+            arguments += [f"(const char *)({start})", str(step)]
         out = Writer()
         with out.block(f"({', '.join(parameters)})"), blaming(op):
             (Contraction if isinstance(op, ContractOp) else Nest)(op, out).emit()
@@ -100,9 +105,12 @@ class Program:
                 "frame->workspace + FLUID_ARENA_BYTES", part and f"{part} * FLUID_SCRATCH_BYTES"
             )
             out(f"char *const scratch = {start};")
+        following: dict[Operation, KernelOp] = dict(
+            pairwise(op for op in ops if isinstance(op, ContractOp))
+        )
         for op in ops:
             if isinstance(op, KernelOp):
-                out(self.call(op))
+                out(self.call(op, following.get(op, op)))
             else:
                 out(f"if (*{self.name(op.operands[0])}) return {self.checks.index(op) + 1};")
 

@@ -8,6 +8,8 @@ from fluid.dialect.kernel import ContractOp, KernelOp, ReduceOp
 
 # A kernel this long does not notice a barrier, so it picks its own split and tiles.
 HEAVY_CYCLES = 40_000
+L1_BYTES = 32 << 10
+CACHE_LINE = 64
 
 _SLOW_OPS = {
     "arith.divf": 3,

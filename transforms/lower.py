@@ -34,6 +34,7 @@ from fluid.dialect.spec import DType, Spec, axis_index
 from fluid.dialect.syntax import blaming
 from fluid.transforms.decompose import Decompose
 from fluid.transforms.function_pass import FunctionPass
+from fluid.transforms.ordering import producers, rearrange
 
 Body = Callable[[Block, Sequence[SSAValue]], SSAValue]
 
@@ -263,6 +264,17 @@ class Lowering:
                 set_name(retyped, buffer.name_hint)
 
 
+def _hoist_scalars(block: Block) -> None:
+    """Scalars such as a step size go first, so that no large kernel waits for their turn."""
+    scalars: dict[Operation, None] = {}
+    for op in block.ops:
+        is_scalar = isinstance(op, KernelOp) and op.indexing.domain == (1,)
+        if is_scalar and all(earlier in scalars for earlier in producers(op)):
+            scalars[op] = None
+    *ops, _ = block.ops
+    rearrange(block, sorted(ops, key=lambda op: op not in scalars))
+
+
 @dataclass(frozen=True)
 class Lower(FunctionPass):
     """Turns fluid ops into kernels, one for each primitive."""
@@ -284,6 +296,7 @@ class Lower(FunctionPass):
                     op.operands = [lowering.buffer(x) for x in op.operands]
         with blaming(function):
             lowering.results()
-        for op in reversed(ops):
-            if isinstance(op, FluidOp):
+        if lowered := [op for op in ops if isinstance(op, FluidOp)]:
+            for op in reversed(lowered):
                 function.body.block.erase_op(op)
+            _hoist_scalars(function.body.block)

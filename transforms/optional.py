@@ -12,4 +12,5 @@ OPTIONAL_PASSES = (
     "fuse",
     "pack-weights",
     "inplace",
+    "prefetch",
 )

@@ -19,6 +19,7 @@ from fluid.transforms.optimizer_fuse import OptimizerFuse
 from fluid.transforms.optional import OPTIONAL_PASSES
 from fluid.transforms.pack_weights import PackWeights
 from fluid.transforms.plan import Plan
+from fluid.transforms.prefetch import Prefetch
 from fluid.transforms.schedule import Schedule
 from fluid.transforms.simplify import Simplify
 from fluid.transforms.split_reductions import SplitReductions
@@ -30,7 +31,7 @@ _FUSIONS = (FcFuse, UpdateFold, OptimizerFuse)
 _LOWERING = (CoalesceState, Decompose, SplitReductions, Lower, Fuse, PackWeights, Tile, Schedule)
 
 PASSES: dict[str, type[ModulePass]] = {
-    kind.name: kind for kind in (*_CLEANUPS, *_FUSIONS, *_LOWERING, Inplace, Plan)
+    kind.name: kind for kind in (*_CLEANUPS, *_FUSIONS, *_LOWERING, Inplace, Prefetch, Plan)
 }
 
 
@@ -49,5 +50,6 @@ def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
         *chosen(PackWeights),
         Schedule(),
         *chosen(Inplace),
+        *chosen(Prefetch),
         Plan(),
     ]

@@ -12,15 +12,13 @@ from xdsl.ir import Operation, SSAValue
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
 from fluid.dialect.kernel import JoinOp, KernelOp
 from fluid.dialect.signature import Signature
-from fluid.transforms.costs import ceil_div
+from fluid.transforms.costs import CACHE_LINE, ceil_div
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lowering, whole
 from fluid.transforms.ordering import positions, rearrange
-from fluid.transforms.schedule import PARALLEL_CYCLES, Schedule, own_split
+from fluid.transforms.schedule import PARALLEL_CYCLES, ensure_scheduled, own_split
 from fluid.transforms.shares import Share, share
 from fluid.transforms.tile import tile
-
-CACHE_LINE = 64
 
 
 @dataclass(eq=False)
@@ -68,11 +66,10 @@ def _commit_state(signature: Signature, machine: Machine) -> None:
             persistable.update = lowering.nest(spec, spec.fixed_shape, inputs)
             assert isinstance(copy := persistable.update.owner, KernelOp)
             tile(copy, machine)
-            is_large = spec.size > 16 * PARALLEL_CYCLES and (
-                split := own_split(copy, machine.threads)
-            )
-            annotate(copy, inplace=[1], phase=phase + bool(is_large))
-            if is_large:
+            is_large = spec.size > 16 * PARALLEL_CYCLES
+            split = own_split(copy, machine.threads) if is_large else ()
+            annotate(copy, inplace=[1], phase=phase + bool(split))
+            if split:
                 annotate(copy, split=split)
             copies.append(copy)
     rearrange(signature.block, sorted(copies, key=lambda copy: noted_int(copy, "phase")))
@@ -134,11 +131,7 @@ class Plan(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         block = function.body.block
-        if (
-            not all("phase" in op.attributes for op in list(block.ops)[:-1])
-            or "fluid.cpu" not in function.attributes
-        ):
-            Schedule().run(function)
+        ensure_scheduled(function)
         signature = Signature(function)
         _commit_state(signature, Machine.of(function))
         buffers, position = _buffers(signature), positions(block)

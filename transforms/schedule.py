@@ -18,11 +18,11 @@ from fluid.dialect.attributes import annotate, noted_ints, value_spec
 from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp
 from fluid.dialect.signature import Signature
 from fluid.transforms import costs
-from fluid.transforms.costs import HEAVY_CYCLES, ceil_div
+from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES, ceil_div
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.ordering import rearrange, sort_block
 from fluid.transforms.shares import Split, are_aligned, share
-from fluid.transforms.tile import L1_BYTES, Tile
+from fluid.transforms.tile import Tile
 
 # Below this, a phase gains less from more threads than it costs to wake and join them.
 PARALLEL_CYCLES = 3000
@@ -144,7 +144,7 @@ class Schedule(FunctionPass):
         *ops, _ = signature.block.ops
         slots = Slots(threads)
         for op in ops:
-            for stale in ("split", "inplace"):
+            for stale in ("split", "inplace", "prefetch", "lookahead"):
                 op.attributes.pop(stale, None)
             reads: list[Dependence] = [
                 (x.owner, x) for x in op.operands if isinstance(x.owner, Operation)
@@ -164,3 +164,13 @@ class Schedule(FunctionPass):
                 if not is_parallel:
                     op.attributes.pop("split", None)
             rearrange(signature.block, by_slot[slot])
+
+
+def ensure_scheduled(function: FuncOp) -> None:
+    *ops, _ = function.body.block.ops
+    if (
+        "fluid.cpu" not in function.attributes
+        or not all("phase" in op.attributes for op in ops)
+        or not ops
+    ):
+        Schedule().run(function)

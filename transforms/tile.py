@@ -11,7 +11,7 @@ from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.bodies import element_bytes
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
 from fluid.transforms import costs
-from fluid.transforms.costs import ceil_div
+from fluid.transforms.costs import CACHE_LINE, L1_BYTES, ceil_div
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
 
@@ -24,7 +24,6 @@ LONG_DEPTH = 32 * DEPTH_BLOCK
 LONG_SUM = 128
 BLOCK_ROWS = 256
 BLOCK_BYTES = 256 << 10
-L1_BYTES = 32 << 10
 
 
 def tile_nest(op: NestOp, machine: Machine) -> None:
@@ -42,7 +41,7 @@ def tile_nest(op: NestOp, machine: Machine) -> None:
 def tile_contraction(op: ContractOp, machine: Machine) -> None:
     op.indexing = op.indexing.collapse(range(len(op.indexing.domain) - 2))
     *_, rows, columns, depth = op.indexing.domain
-    lhs, rhs = op.indexing.reads[:2]
+    rhs = op.indexing.reads[1]
     cpu, itemsize = machine.cpu, value_spec(op.operands[0]).dtype.itemsize
     lanes = cpu.vector_bytes // itemsize
     annotate(op, lanes=(len(op.indexing.domain) - 2, lanes))
@@ -54,35 +53,24 @@ def tile_contraction(op: ContractOp, machine: Machine) -> None:
         height = 1 << int(math.log2(height))
     height, width = min(height, rows), vectors * lanes
 
-    def strays(stride: int) -> bool:
-        return min(depth, DEPTH_BLOCK) * abs(stride) * itemsize > L1_BYTES
-
-    is_reused = rows >= 8 * height
-    is_panel = rhs.strides[-1] == width
-    pack_rhs = rhs.strides[-2] != 1 or (is_reused and not is_panel and strays(rhs.strides[-1]))
-    pack_lhs = lhs.strides[-3] == 1 and strays(lhs.strides[-1]) and columns >= 8 * width
-    block_rows = min(ceil_div(BLOCK_ROWS, height), ceil_div(rows, height)) * height
-    block_columns = ceil_div(columns, width) * width
-    if depth > DEPTH_BLOCK:
-        fitting = max(BLOCK_BYTES // (BLOCK_ROWS * itemsize * width), 1) * width
-        block_columns = min(block_columns, fitting)
-    elif not pack_lhs:
-        block_rows = (
-            ceil_div(rows, height) * height
-            if rows * depth * itemsize <= 2 * BLOCK_BYTES
-            else block_rows
-        )
     block_depth, wide = min(depth, DEPTH_BLOCK), depth > LONG_DEPTH
-    scratch = (
-        pack_lhs * block_rows * block_depth * itemsize,
-        pack_rhs * width * ceil_div(block_depth, lanes) * lanes * itemsize,
-        (depth > DEPTH_BLOCK) * block_rows * block_columns * (8 if wide else itemsize),
+    block_rows, block_columns = ceil_div(rows, height) * height, ceil_div(columns, width) * width
+    # The block of the left factor, and the partial sums, stay in the second-level cache.
+    if depth > DEPTH_BLOCK or rows * depth * itemsize > 2 * BLOCK_BYTES:
+        block_rows = min(block_rows, ceil_div(BLOCK_ROWS, height) * height)
+    if depth > DEPTH_BLOCK:
+        block_columns = min(block_columns, BLOCK_BYTES // (BLOCK_ROWS * itemsize * width) * width)
+    is_scattered = (
+        rhs.strides[-1] != width and block_depth * abs(rhs.strides[-1]) * itemsize > L1_BYTES
     )
+    packs = rhs.strides[-2] != 1 or (is_scattered and rows >= 8 * height)
+    packed = packs * width * ceil_div(block_depth, lanes) * lanes * itemsize
+    partials = (depth > DEPTH_BLOCK) * block_rows * block_columns * (8 if wide else itemsize)
     annotate(
         op,
         tile=(height, width),
         blocks=(block_rows, block_columns, block_depth),
-        scratch=tuple(ceil_div(size, 64) * 64 for size in scratch),
+        scratch=tuple(ceil_div(size, CACHE_LINE) * CACHE_LINE for size in (packed, partials)),
         wide_sums=wide,
     )
 

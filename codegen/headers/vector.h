@@ -44,22 +44,37 @@ INLINE $v zip_high_$v($v a, $v b) {
     return SHUFFLE($m, a, b, $each{($lanes + #) / 2 + # % 2 * $lanes});
 }
 
-// Transposes a square of vectors: log2(lanes) rounds of the perfect shuffle.
-INLINE void transpose_square_$v($v rows[$lanes]) {
-    UNROLL for (int round = 1; round < $lanes; round *= 2) {
-        $v zipped[$lanes];
-        UNROLL for (int i = 0; i < $lanes / 2; i++) {
-            zipped[2 * i] = zip_low_$v(rows[i], rows[i + $lanes / 2]);
-            zipped[2 * i + 1] = zip_high_$v(rows[i], rows[i + $lanes / 2]);
-        }
-        UNROLL for (int i = 0; i < $lanes; i++) rows[i] = zipped[i];
-    }
+// A chunk is 16 bytes: shuffles within chunks, and of whole chunks, are the cheap ones.
+INLINE $v zip_in_chunks_$v($v a, $v b, int high) {
+    enum { C = 16 / sizeof($s) };
+    return high ? SHUFFLE($m, a, b, $each{# / C * C + (C + # % C) / 2 + # % 2 * $lanes})
+                : SHUFFLE($m, a, b, $each{# / C * C + # % C / 2 + # % 2 * $lanes});
 }
 
+INLINE $v unzip_chunks_$v($v a, $v b, int odd) {
+    enum { C = 16 / sizeof($s) };
+    return odd ? SHUFFLE($m, a, b, $each{# + # / C * C + C}) : SHUFFLE($m, a, b, $each{# + # / C * C});
+}
+
+// Transposes each chunk-sized square, then the square of chunks, both by perfect shuffles.
 KERNEL void transpose_$v($s *to, int64_t to_stride, const $s *from, int64_t from_stride) {
-    $v rows[$lanes];
+    enum { C = 16 / sizeof($s), CHUNKS = $lanes / C };
+    $v rows[$lanes], next[$lanes];
     UNROLL for (int i = 0; i < $lanes; i++) rows[i] = load_$v(from + i * from_stride);
-    transpose_square_$v(rows);
+    UNROLL for (int round = 1; round < C; round *= 2) {
+        UNROLL for (int i = 0; i < $lanes; i++) {
+            const int first = i / C * C + i % C / 2;
+            next[i] = zip_in_chunks_$v(rows[first], rows[first + C / 2], i % 2);
+        }
+        UNROLL for (int i = 0; i < $lanes; i++) rows[i] = next[i];
+    }
+    UNROLL for (int round = 1; round < CHUNKS; round *= 2) {
+        UNROLL for (int i = 0; i < $lanes; i++) {
+            const int first = i / C * 2 % CHUNKS * C + i % C;
+            next[i] = unzip_chunks_$v(rows[first], rows[first + C], i >= $lanes / 2);
+        }
+        UNROLL for (int i = 0; i < $lanes; i++) rows[i] = next[i];
+    }
     UNROLL for (int i = 0; i < $lanes; i++) store_$v(to + i * to_stride, rows[i]);
 }
 

@@ -1,0 +1,67 @@
+"""prefetch: a product asks for the memory that is needed next, a little in each step of its depth.
+
+`prefetch` lists pairs of an access and the bytes per step. For the right factor that is its next
+block; for an operand or result of the epilogue, the current tile. `lookahead` lists such pairs for
+the factors of the phase's next product, which another core may have written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby
+
+from xdsl.dialects.func import FuncOp
+
+from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
+from fluid.dialect.kernel import ContractOp, IotaOp
+from fluid.transforms.costs import CACHE_LINE, HEAVY_CYCLES, L1_BYTES, ceil_div, cycles
+from fluid.transforms.function_pass import FunctionPass, Machine
+from fluid.transforms.schedule import ensure_scheduled
+
+
+def _own_streams(op: ContractOp) -> Iterator[tuple[int, int]]:
+    height, width = noted_ints(op, "tile")
+    rows, _, depth = noted_ints(op, "blocks")
+    taken = noted_ints(op, "inplace") or (-1,) * len(op.results)
+    for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True)):
+        row_bytes = width * value_spec(value).dtype.itemsize
+        is_overwrite = index >= len(op.operands) and taken[index - len(op.operands)] >= 0
+        is_one_run = access.strides[-3:-1] == (width, 1) and not access.sections
+        if index == 1 and access.panels:
+            yield index, ceil_div(row_bytes, ceil_div(rows, height))
+        elif index > 1 and is_one_run and not is_overwrite and not isinstance(value.owner, IotaOp):
+            yield index, ceil_div(height * row_bytes, depth)
+
+
+def _lookahead(op: ContractOp, following: ContractOp | None, threads: int) -> Iterator[int]:
+    """Its length depends on `op` alone, so that a stack of like layers stays one kernel."""
+    height, width = noted_ints(op, "tile")
+    steps = op.indexing.count(range(len(op.indexing.domain))) // (height * width)
+    steps = max(steps // (threads if "split" in op.attributes else 1), 1)
+    # A left factor that is read across its rows is not the previous kernel's result.
+    for index in (0, 1) if op.indexing.reads[0].strides[-1] != 1 else (1,):
+        span = 0
+        if following:
+            low, high = following.indexing.reads[index].bounds(following.indexing.domain)
+            span = (high + 1 - low) * value_spec(following.operands[index]).dtype.itemsize
+        yield from (index, min(ceil_div(span, steps), CACHE_LINE) if span <= L1_BYTES else 0)
+
+
+@dataclass(frozen=True)
+class Prefetch(FunctionPass):
+    """Has each product fetch the memory that it, or the next product, is about to need."""
+
+    name = "prefetch"
+
+    def run(self, function: FuncOp) -> None:
+        ensure_scheduled(function)
+        threads = Machine.of(function).threads
+        products = (op for op in function.body.block.ops if isinstance(op, ContractOp))
+        for _, group in groupby(products, lambda op: noted_int(op, "phase")):
+            phase = list(group)
+            for op, following in zip(phase, [*phase[1:], None], strict=True):
+                if streams := [s for s in _own_streams(op) if s[1] <= CACHE_LINE]:
+                    annotate(op, prefetch=tuple(chain(*streams)))
+                if len(phase) > 1 and cycles(op) < HEAVY_CYCLES:
+                    annotate(op, lookahead=tuple(_lookahead(op, following, threads)))
