@@ -21,7 +21,7 @@ from fluid.dialect.syntax import context
 from fluid.runtime.cache import Entry, cache_key, cached
 from fluid.runtime.executable import Executable, Slot, Stats
 from fluid.runtime.native import launcher_entry
-from fluid.runtime.threads import thread_count
+from fluid.runtime.threads import available_threads, thread_count
 from fluid.runtime.toolchain import build_library
 from fluid.tracer import Program
 from fluid.transforms.optional import OPTIONAL_PASSES
@@ -83,7 +83,7 @@ def _compile(
     module: ModuleOp, keeps: Mapping[str, frozenset[str]], options: Options, folder: Path
 ) -> Entry:
     # A warm start never loads the passes or the emitter.
-    from fluid.codegen.c_program import emit_c, scratch_bytes
+    from fluid.codegen.c_program import CSource, scratch_bytes
     from fluid.transforms.function_pass import Machine
     from fluid.transforms.pipeline import pipeline
 
@@ -95,7 +95,7 @@ def _compile(
     Machine(options.cpu, options.threads).mark(function)
     for each in pipeline(options.passes):
         each.apply(ctx, module)
-    source = emit_c(function)
+    source = CSource(function)
 
     ops, numbers = list(function.body.block.ops), {name: n for n, name in enumerate(keeps)}
     kernels = [op for op in ops if isinstance(op, KernelOp)]
@@ -119,8 +119,9 @@ def _compile(
         for op in ops
         if isinstance(op, CheckOp)
     ]
-    description = {"source": source, "stats": stats, "slots": slots, "checks": checks}
-    return Entry(description, build_library(source, options.cpu.compiler_flags, folder))
+    description = {"source": str(source), "stats": stats, "slots": slots, "checks": checks}
+    units = source.units(available_threads())
+    return Entry(description, build_library(units, options.cpu.compiler_flags, folder))
 
 
 _loaded: WeakValueDictionary[str, Executable] = WeakValueDictionary()

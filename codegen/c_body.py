@@ -110,8 +110,10 @@ class Body:
             if value.uses:
                 self.value(value)
 
-    def hoist_uniform(self) -> None:
-        self.hoist(v for v, dims in self.varies.items() if not dims)
+    def hoist_within(self, loops: frozenset[int] = frozenset()) -> None:
+        """Emits the values that vary along no loop but these, which are the outermost kept ones."""
+        if loops.isdisjoint(self.op.indexing.reduced):
+            self.hoist(value for value, dims in self.varies.items() if dims <= loops)
 
     def compute(self, inner: Operation) -> str:
         name, result = bodies.scalar_name(inner), self.type(inner.results[0])
@@ -179,5 +181,8 @@ class Body:
         extent = self.op.indexing.domain[dim]
         for count in self.out.tiles(self.indices[dim], *self.bounds(dim), step, extent):
             self.count = count if dim == self.along else outside
-            yield from self.points(inner)
+            with self.scope():
+                if inner:
+                    self.hoist_within(frozenset(range(dim + 1)))
+                yield from self.points(inner)
         self.count = outside

@@ -12,7 +12,7 @@ from fluid.dialect.attributes import noted_int, noted_ints, value_spec
 from fluid.dialect.kernel import KernelOp
 from fluid.dialect.spec import F32, F64
 
-# A longer epilogue loops over the tile's rows, since unrolling it costs more compile time than the
+# A longer epilogue, or one at an edge, stays a loop: unrolling it costs more compile time than the
 # tile's trip through memory costs at run time.
 MAX_UNROLLED_EPILOGUE = 8
 
@@ -54,7 +54,7 @@ class Contraction(Body):
             yield f"{name}0", f"{name}1"
 
     def emit(self) -> None:
-        self.hoist_uniform()
+        self.hoist_within()
         for _ in self.points(range(self.row)):
             with (
                 self.block("n", self.column, self.block_columns) as columns,
@@ -87,8 +87,9 @@ class Contraction(Body):
         (left, right), out = columns, self.out
         out(f"int64_t next_n = n + {self.width}, next_k = {self.indices[self.inner]}, asked = 0;")
         out(f"if (next_n >= {right}) next_n = {left}, next_k = {k1};")
-        again = f"{bottom} < {self.bounds(self.row)[1]}"
-        out(f"if (next_k >= {self.depth}) next_n = {again} ? {left} : {right}, next_k = 0;")
+        end = self.bounds(self.row)[1]
+        after = right if bottom == end else f"{bottom} < {end} ? {left} : {right}"
+        out(f"if (next_k >= {self.depth}) next_n = {after}, next_k = 0;")
 
     def streams(self) -> Iterator[tuple[str, int | str]]:
         """Declares where this tile's prefetches start, and gives each one's name and step."""
@@ -138,7 +139,7 @@ class Contraction(Body):
     def cells(self, height: int, vectors: int, unroll: bool = True) -> Iterator[None]:
         with (
             self.out.loop("r", 0, height, unroll=unroll),
-            self.out.loop("j", 0, vectors, unroll=True),
+            self.out.loop("j", 0, vectors, unroll=unroll),
         ):
             yield
 
@@ -191,7 +192,8 @@ class Contraction(Body):
 
     def epilogue(self, height: int, vectors: int, count: int | str) -> None:
         out, source = self.out, "sum"
-        unroll = len(self.op.body.ops) <= MAX_UNROLLED_EPILOGUE
+        is_edge = height < self.height or vectors * self.lanes < self.width
+        unroll = len(self.op.body.ops) <= MAX_UNROLLED_EPILOGUE and not is_edge
         if not unroll:
             # A copy, so that the sums themselves stay in registers.
             source = "tile"

@@ -45,7 +45,7 @@ class Nest(Body):
         needs = [[r.operands[0] for r in stage] for stage in stages]
         needs[-1] = [self.op.yielded[index] for index in spread]
         remembered = self.worth_remembering(needs)
-        self.hoist_uniform()
+        self.hoist_within()
         for _ in self.points(self.op.indexing.kept):
             for slot, value in enumerate(remembered):
                 self.out(f"{self.type(value)} row{slot}[{self.row_steps}];")
@@ -144,8 +144,7 @@ class Accumulator:
                 f"{name} = CONVERT({self.vector}, {name}_wide + CONVERT({self.wide}, {name}));"
             )
         if nest.along in nest.reduced:
-            with nest.out.loop("round", 0, nest.lanes.bit_length() - 1, unroll=True):
-                self.combine(
-                    *(f"zip_{half}_{self.vector}({name}, {name})" for half in ("low", "high"))
-                )
+            used = min(nest.lanes, nest.op.indexing.domain[nest.along])
+            for bit in range((used - 1).bit_length()):
+                self.combine(name, f"exchange_{self.vector}({name}, {bit})")
         nest.define(self.reduction.results[0], name)

@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.rewriter import Rewriter
 
-from fluid.dialect.attributes import READERS, to_attribute, value_spec
+from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_spec
 from fluid.dialect.errors import ArgumentError, ProgramError
+from fluid.dialect.spec import Spec
 
 
 @dataclass(eq=False)
@@ -145,3 +147,9 @@ def entry_function(module: ModuleOp) -> FuncOp:
 def set_name(value: SSAValue, name: str | None) -> None:
     """xDSL's own setter drops a numeric suffix, which would turn `feed_1` into `feed`."""
     value._name = name
+
+
+def retype(value: SSAValue, spec: Spec) -> SSAValue:
+    retyped = Rewriter.replace_value_with_new_type(value, tensor_type(spec))
+    set_name(retyped, value.name_hint)
+    return retyped

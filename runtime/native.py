@@ -37,7 +37,7 @@ def launcher_entry() -> Entry:
     ]
     source = (_HERE / "launcher.c").read_text("utf-8")
     key = cache_key(source, object.__basicsize__, tuple.__basicsize__)
-    return cached(key, lambda folder: Entry(None, build_library(source, flags, folder)))
+    return cached(key, lambda folder: Entry(None, build_library([source], flags, folder)))
 
 
 @functools.cache

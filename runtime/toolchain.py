@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fluid.dialect.errors import BuildError
@@ -42,19 +44,8 @@ def compiler_identity() -> list[object]:
     ]
 
 
-def build_library(source: str, flags: Sequence[str], folder: Path) -> bytes:
-    (folder / "program.c").write_text(source, "utf-8")
-    command = [
-        *c_compiler(),
-        *flags,
-        "-shared",
-        "-fPIC",
-        "-pipe",
-        "program.c",
-        "-o",
-        "program.so",
-        "-lm",
-    ]
+def _run(arguments: Sequence[str], output: str, folder: Path) -> str:
+    command = [*c_compiler(), *arguments, "-o", output]
     try:
         done = subprocess.run(
             command,
@@ -66,6 +57,20 @@ def build_library(source: str, flags: Sequence[str], folder: Path) -> bytes:
         )
     except OSError as error:
         raise BuildError(f"cannot run the C compiler {command[0]}: {error.strerror}") from None
-    if done.returncode or not (folder / "program.so").exists():
+    if done.returncode or not (folder / output).exists():
         raise BuildError(f"the C compiler failed: {shlex.join(command)}\n{done.stderr[:4000]}")
-    return (folder / "program.so").read_bytes()
+    return output
+
+
+def build_library(sources: Sequence[str], flags: Sequence[str], folder: Path) -> bytes:
+    """Compiles the sources at the same time, and links them."""
+
+    def compile_unit(index: int, source: str) -> str:
+        (folder / f"unit{index}.c").write_text(source, "utf-8")
+        return _run([*flags, "-fPIC", "-pipe", "-c", f"unit{index}.c"], f"unit{index}.o", folder)
+
+    with ThreadPoolExecutor(len(sources)) as compilers:
+        objects = list(compilers.map(compile_unit, itertools.count(), sources))
+    return (
+        folder / _run(["-shared", "-pthread", *objects, "-lm"], "program.so", folder)
+    ).read_bytes()

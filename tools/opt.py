@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from fluid.codegen.c_program import emit_c
+from fluid.codegen.c_program import CSource
 from fluid.dialect import syntax
 from fluid.dialect.cpus import CPUS, cpu_named
 from fluid.dialect.errors import ArgumentError, FluidError, ProgramError
@@ -118,7 +118,7 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
         if options.print_between_passes:
             print(f"// IR after {each.name}\n{text()}", file=sys.stderr)
     syntax.verify(module)
-    return emit_c(entry_function(module)) if options.emit == "c" else text()
+    return str(CSource(entry_function(module))) if options.emit == "c" else text()
 
 
 def _report(error: FluidError) -> None:

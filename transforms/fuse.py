@@ -90,7 +90,7 @@ class Fuse(FunctionPass):
         Lower().run(function)
         block = function.body.block
         position = positions(block)
-        clustering = Clustering(list(block.ops), self.general)
+        clustering = Clustering(list(block.ops)[:-1], self.general)
         clustering.gather_cones()
         clustering.join_producers()
         for group in dict.fromkeys(clustering.group.values()):

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
 from fluid.dialect import bodies
 from fluid.dialect.access import Access, Extents
@@ -28,7 +27,7 @@ from fluid.dialect.kernel import (
 )
 from fluid.dialect.operation import FluidOp, producer
 from fluid.dialect.ops import constants, linear, reductions, scalar, views
-from fluid.dialect.signature import Signature, set_name
+from fluid.dialect.signature import Signature, retype, set_name
 from fluid.dialect.sizes import fixed
 from fluid.dialect.spec import DType, Spec, axis_index
 from fluid.dialect.syntax import blaming
@@ -207,7 +206,7 @@ class Lowering:
         (lhs, rows, depth), (rhs, columns, _) = factors
         domain = (*batch, rows, columns, depth)
         multiply, add = (f"arith.{name}{spec.dtype.kind}" for name in ("mul", "add"))
-        if columns == 1 or depth == 1 or (rows == 1 and rhs.access.strides[-1] == 1):
+        if columns == 1 or (rows == 1 and rhs.access.strides[-1] == 1):
             # Register tiles have nothing to reuse here.
             def body(block: Block, arguments: Sequence[SSAValue]) -> SSAValue:
                 return bodies.scalar_op(block, multiply, arguments, spec.dtype)
@@ -260,8 +259,7 @@ class Lowering:
         terminator.operands = list(returned)
         for buffer, spec in returned.items():
             if value_spec(buffer) != spec:
-                retyped = Rewriter.replace_value_with_new_type(buffer, tensor_type(spec))
-                set_name(retyped, buffer.name_hint)
+                retype(buffer, spec)
 
 
 def _hoist_scalars(block: Block) -> None:

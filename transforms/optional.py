@@ -11,6 +11,7 @@ OPTIONAL_PASSES = (
     "split-reductions",
     "fuse",
     "pack-weights",
+    "pad-rows",
     "inplace",
     "prefetch",
 )

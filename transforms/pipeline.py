@@ -14,10 +14,10 @@ from fluid.transforms.decompose import Decompose
 from fluid.transforms.fc_fuse import FcFuse
 from fluid.transforms.fuse import Fuse
 from fluid.transforms.inplace import Inplace
+from fluid.transforms.layouts import PackWeights, PadRows
 from fluid.transforms.lower import Lower
 from fluid.transforms.optimizer_fuse import OptimizerFuse
 from fluid.transforms.optional import OPTIONAL_PASSES
-from fluid.transforms.pack_weights import PackWeights
 from fluid.transforms.plan import Plan
 from fluid.transforms.prefetch import Prefetch
 from fluid.transforms.schedule import Schedule
@@ -28,7 +28,17 @@ from fluid.transforms.update_fold import UpdateFold
 
 _CLEANUPS = (DeadCodeElimination, ConstantFold, Simplify, CommonSubexpressionElimination)
 _FUSIONS = (FcFuse, UpdateFold, OptimizerFuse)
-_LOWERING = (CoalesceState, Decompose, SplitReductions, Lower, Fuse, PackWeights, Tile, Schedule)
+_LOWERING = (
+    CoalesceState,
+    Decompose,
+    SplitReductions,
+    Lower,
+    Fuse,
+    PackWeights,
+    PadRows,
+    Tile,
+    Schedule,
+)
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind for kind in (*_CLEANUPS, *_FUSIONS, *_LOWERING, Inplace, Prefetch, Plan)
@@ -47,7 +57,7 @@ def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
         Decompose(),
         *chosen(*_CLEANUPS, SplitReductions),
         Fuse(general="fuse" in optional),
-        *chosen(PackWeights),
+        *chosen(PackWeights, PadRows),
         Schedule(),
         *chosen(Inplace),
         *chosen(Prefetch),

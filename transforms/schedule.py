@@ -86,7 +86,7 @@ class Slots:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.slot: dict[Operation, int] = {}
-        self.last_heavy = -1
+        self.last = -1
 
     def earliest(self, op: Operation, split: Split, dependences: list[Dependence]) -> int:
         slot = 0
@@ -115,8 +115,9 @@ class Slots:
         if split:
             annotate(op, split=split)
             if cycles >= HEAVY_CYCLES:
-                # Heavy kernels keep their order, so that large buffers die early.
-                self.slot[op] = self.last_heavy = max(self.slot[op], self.last_heavy + 2)
+                # It opens a phase, so that it can reuse every buffer that is dead by its turn.
+                self.slot[op] = max(self.slot[op], self.last + 1 | 1)
+        self.last = max(self.last, self.slot[op])
 
 
 def _state_hazards(signature: Signature) -> dict[Operation, list[Dependence]]:

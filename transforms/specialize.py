@@ -8,9 +8,9 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.rewriter import Rewriter
 
-from fluid.dialect.attributes import tensor_type, value_spec
+from fluid.dialect.attributes import value_spec
 from fluid.dialect.operation import Builder, FluidOp, ssa
-from fluid.dialect.signature import Signature, set_name
+from fluid.dialect.signature import Signature, retype
 from fluid.dialect.sizes import Size
 from fluid.dialect.syntax import blaming
 
@@ -26,10 +26,7 @@ def specialize(function: FuncOp, sizes: Mapping[str, int]) -> None:
     block = function.body.block
     for argument in block.args:
         spec = value_spec(argument)
-        actual = spec._replace(shape=_substitute(spec.shape, sizes))
-        set_name(
-            Rewriter.replace_value_with_new_type(argument, tensor_type(actual)), argument.name_hint
-        )
+        retype(argument, spec._replace(shape=_substitute(spec.shape, sizes)))
     for op in list(block.ops):
         if isinstance(op, FluidOp):
             builder = Builder(op)

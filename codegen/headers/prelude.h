@@ -2,6 +2,7 @@
 
 #define INLINE static inline __attribute__((always_inline, unused))
 #define KERNEL static __attribute__((noinline))
+#define LINKED __attribute__((noinline, visibility("hidden")))
 #define CONVERT(type, x) __builtin_convertvector(x, type)
 #ifdef __clang__
 #define UNROLL _Pragma("unroll")

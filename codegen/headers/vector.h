@@ -38,10 +38,12 @@ INLINE $v first_lanes_$v($v x, int64_t count, $v others) {
     return select_$v(ramp_$m(0, 1) < splat_$m(count), x, others);
 }
 
-INLINE $v zip_low_$v($v a, $v b) { return SHUFFLE($m, a, b, $each{# / 2 + # % 2 * $lanes}); }
-
-INLINE $v zip_high_$v($v a, $v b) {
-    return SHUFFLE($m, a, b, $each{($lanes + #) / 2 + # % 2 * $lanes});
+// Exchanges each lane with the one whose number differs in this bit.
+INLINE $v exchange_$v($v x, int bit) {
+    if (bit == 0) return SHUFFLE($m, x, x, $each{(# ^ 1) % $lanes});
+    if (bit == 1) return SHUFFLE($m, x, x, $each{(# ^ 2) % $lanes});
+    if (bit == 2) return SHUFFLE($m, x, x, $each{(# ^ 4) % $lanes});
+    return SHUFFLE($m, x, x, $each{(# ^ 8) % $lanes});
 }
 
 // A chunk is 16 bytes: shuffles within chunks, and of whole chunks, are the cheap ones.
