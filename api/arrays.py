@@ -25,7 +25,7 @@ def working_dtype(dtype: Any) -> DType:
 
 def as_array(data: Any, dtype: DType | None = None) -> Array:
     """`data` as a contiguous array, copied only if need be. No whole number may change."""
-    if np.ma.isMaskedArray(data) if hasattr(data, "mask") else False:
+    if hasattr(data, "mask") and np.ma.is_masked(data):
         raise ArgumentError("a masked array's mask would be ignored; pass `array.filled(...)`")
     try:
         array = np.asarray(data)
@@ -36,7 +36,7 @@ def as_array(data: Any, dtype: DType | None = None) -> Array:
     own = working_dtype(array.dtype)
     dtype = own if dtype is None else dtype
     with np.errstate(all="ignore"):
-        converted = np.require(array, dtype, "CAE").view(dtype)
+        converted = np.require(array, dtype, ["C", "A"]).view(dtype)
     may_change = dtype.kind != "f" and not np.can_cast(array.dtype, dtype)
     if may_change and not np.array_equal(converted, array):
         raise ArgumentError(

@@ -202,7 +202,7 @@ class Assumptions:
                 self.expect(lookup, getattr(holder, name, MISSING))
 
     def _watch_arrays(self, borrowed: list[Array]) -> None:
-        """A borrowed array is read afresh, but what NumPy computed from one is frozen in the trace."""
+        """A borrowed array is read afresh, but what NumPy computed from one is frozen."""
 
         def overlaps(array: Array, others: list[Array]) -> bool:
             return any(np.may_share_memory(array, other) for other in others)

@@ -133,12 +133,12 @@ def gradients(loss: Tensor, tensors: Sequence[Tensor]) -> list[Tensor | None]:
 
 
 @overload
-def grad(loss: Tensor, tensors: Tensor) -> Tensor: ...
+def grad(loss: Tensor, tensors: Tensor) -> Tensor: ...  # type: ignore[overload-overlap]
 @overload
 def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]: ...
 def grad(loss: Tensor, tensors: Iterable[Tensor]) -> Tensor | list[Tensor]:
     """The gradient of `loss` for one tensor, or a list of them for several."""
-    listed = [tensors] if isinstance(tensors, Tensor | np.ndarray) else list(tensors)
+    listed: list[Any] = [tensors] if isinstance(tensors, Tensor | np.ndarray) else list(tensors)
     found = zip(listed, gradients(loss, listed), strict=True)
     grads = [zeros(x.shape, x.dtype) if g is None else g for x, g in found]
     return grads[0] if isinstance(tensors, Tensor) else grads

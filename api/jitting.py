@@ -61,7 +61,7 @@ class Call:
             self.values.append(value)
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         plain = (bool, int, str, bytes)
         kinds = (
             ((type(k.value), k.value) if isinstance(k.value, plain) else id(k.value))

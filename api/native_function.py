@@ -39,7 +39,7 @@ class NativeFunction(ABC):
     def _call_variant(
         self, key: Hashable, leaves: Sequence[Any], make: Callable[[], Variant], is_flat: bool
     ) -> Any:
-        """`is_flat` says that positional arguments are the leaves, so the next call can skip this."""
+        """`is_flat` says that the arguments are the leaves, so the next call can skip this."""
         with LOCK:
             variants = self._variants[key] = self._variants.pop(key, [])
             variant = next((each for each in variants if each.is_current()), None) or make()

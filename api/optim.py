@@ -116,7 +116,7 @@ class Optimizer(Watched):
             group["lr"] = value
 
     def minimize(self, loss: Tensor) -> None:
-        """Takes one step down `loss`. A parameter that it does not reach stays put, as does its state."""
+        """One step down `loss`. A parameter that it does not reach stays put, state and all."""
         self.apply_gradients(functions.gradients(loss, list(self.state)))
 
     def apply_gradients(self, grads: Iterable[TensorLike | None]) -> None:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fluid.dialect.errors import ArgumentError
 
+# None for a leaf; otherwise a container's type, and each item's key and outline.
+Outline = tuple[Any, ...] | None
+
 MAX_DEPTH = 32
 
 
-def flatten(tree: Any, leaves: dict[str, Any], path: str) -> Hashable:
+def flatten(tree: Any, leaves: dict[str, Any], path: str) -> Outline:
     """Adds the leaves under their paths, such as `batch['x']`, and gives the tree's outline."""
     is_sequence = type(tree) in (tuple, list) or (
         isinstance(tree, tuple) and hasattr(tree, "_fields")

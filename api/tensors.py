@@ -105,8 +105,9 @@ class Tensor:
         return int(self.item())
 
     def __repr__(self) -> str:
-        is_traced = RECORDER.get() or (getattr(self, "_node", None) and self._node.step.recorder)
-        return f"{type(self).__name__}({f'traced {self.spec}' if is_traced else self.numpy()}, {self.dtype})"
+        is_traced = RECORDER.get() or (type(self) is Tensor and self._node.step.recorder)
+        shown = f"traced {self.spec}" if is_traced else f"{self.numpy()}, {self.dtype}"
+        return f"{type(self).__name__}({shown})"
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)

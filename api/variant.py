@@ -143,5 +143,6 @@ class Variant:
         message, subject = self.binding.executable.checks[status - 1]
         if subject is not None:
             found = np.asarray(values[subject])
-            message = f"argument {self.labels[subject]}: {message}, but it runs from {found.min()} to {found.max()}"
+            span = f"it runs from {found.min()} to {found.max()}"
+            message = f"argument {self.labels[subject]}: {message}, but {span}"
         raise IndexRangeError(message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from fluid.dialect.errors import TraceError
-from fluid.parameter import Parameter
 from fluid.runtime.storage import invalidate
 from fluid.tape import RECORDER
 from fluid.tensors import Tensor
@@ -13,16 +12,12 @@ class Watched:
     """Announces each change, so that calls need not compare its attributes until there is one."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        if (
-            RECORDER.get()
-            and isinstance(value, Tensor)
-            and isinstance(vars(self).get(name), Tensor)
-        ):
-            if not isinstance(value, Parameter):
-                raise TraceError(
-                    f"setting {type(self).__name__}.{name} would happen only while tracing; "
-                    "keep state that changes in a Parameter, and use its assign method"
-                )
+        replaces_tensor = isinstance(vars(self).get(name), Tensor) and type(value) is Tensor
+        if replaces_tensor and RECORDER.get():
+            raise TraceError(
+                f"setting {type(self).__name__}.{name} would happen only while tracing; "
+                "keep state that changes in a Parameter, and use its assign method"
+            )
         is_new = name not in vars(self) or vars(self)[name] is not value
         is_property = isinstance(getattr(type(self), name, None), property)
         super().__setattr__(name, value)

@@ -59,7 +59,7 @@ class Body:
         self.count: int | str = self.lanes
         # The loops that each value varies along.
         summed = frozenset([*op.indexing.kept, AFTER_SUM])
-        self.varies = dict.fromkeys(op.body.args, summed)
+        self.varies: dict[SSAValue, frozenset[int]] = dict.fromkeys(op.body.args, summed)
         for value, index in self.read_of.items():
             strides = op.indexing.reads[index].strides
             self.varies[value] = frozenset(dim for dim, stride in enumerate(strides) if stride)
@@ -70,9 +70,8 @@ class Body:
             )
         for index, access in enumerate(op.indexing.reads):
             if access.sections:
-                out(
-                    f"static const int64_t ends{index}[] = {{{', '.join(map(str, access.sections))}}};"
-                )
+                ends = ", ".join(map(str, access.sections))
+                out(f"static const int64_t ends{index}[] = {{{ends}}};")
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -178,17 +178,13 @@ class Contraction(Body):
         start = f"(n - {left}) / {self.lanes} * {self.block_rows} + (m - {top}) * {vectors}"
         out(f"{self.partial} (*const earlier)[{vectors}] = (void *)(partials + {start});")
         is_wide = self.partial != self.product
+        widened = f"CONVERT({self.partial}, sum[r][j])" if is_wide else "sum[r][j]"
+        added = expression(self.add, ["earlier[r][j]", "run"], self.partial)
+        narrowed = f"CONVERT({self.product}, earlier[r][j])" if is_wide else "earlier[r][j]"
         with self.cells(height, vectors):
-            out(
-                f"{self.partial} both = CONVERT({self.partial}, sum[r][j]);"
-                if is_wide
-                else f"{self.partial} both = sum[r][j];"
-            )
-            out(
-                f"if (k0 > 0) both = {expression(self.add, ['earlier[r][j]', 'both'], self.partial)};"
-            )
-            out("earlier[r][j] = both;")
-            out(f"sum[r][j] = CONVERT({self.product}, both);" if is_wide else "sum[r][j] = both;")
+            out(f"const {self.partial} run = {widened};")
+            out(f"earlier[r][j] = k0 > 0 ? {added} : run;")
+            out(f"sum[r][j] = {narrowed};")
 
     def epilogue(self, height: int, vectors: int, count: int | str) -> None:
         out, source = self.out, "sum"

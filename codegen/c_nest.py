@@ -25,7 +25,7 @@ class Nest(Body):
     def __init__(self, op: KernelOp, out: Writer) -> None:
         super().__init__(op, out)
         self.reduced = op.indexing.reduced
-        self.stage = dict.fromkeys(op.body.args, 0)
+        self.stage: dict[SSAValue, int] = dict.fromkeys(op.body.args, 0)
         for inner in op.body.ops:
             after = max((self.stage[x] for x in inner.operands), default=0)
             self.stage |= dict.fromkeys(inner.results, after + isinstance(inner, ReduceOp))

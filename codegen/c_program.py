@@ -58,12 +58,12 @@ class Program:
                     op.results, READERS["tuple[str, ...]"](op.attributes["places"]), strict=True
                 )
         self.numbers = {value: number for number, value in enumerate(self.places)}
-        self.checks = [op for op in self.ops if isinstance(op, CheckOp)]
+        self.checks: list[Operation] = [op for op in self.ops if isinstance(op, CheckOp)]
         # Identical kernels are emitted once: each text has its name and its comment.
         self.kernels: dict[str, tuple[str, str]] = {}
 
     def name(self, value: SSAValue) -> str:
-        """The model's name for a buffer. The number keeps it apart from C's names and from others."""
+        """The model's name for a buffer. The number keeps it apart from every other name."""
         hint = re.sub(r"\W", "_", value.name_hint or "t", flags=re.ASCII)[:48]
         return f"b{self.numbers[value]}_{hint}"
 
@@ -100,9 +100,8 @@ class Program:
             if is_pointer(value):
                 area, index = self.places[value].split()
                 type = f"{'' if value in written else 'const '}{c_type(value)} *"
-                out(
-                    f"{type}const {self.name(value)} = ({type})({_LOCATORS[area].format(int(index))});"
-                )
+                address = _LOCATORS[area].format(int(index))
+                out(f"{type}const {self.name(value)} = ({type})({address});")
         if any(any(noted_ints(op, "scratch")) for op in ops):
             start = total(
                 "frame->workspace + FLUID_ARENA_BYTES", part and f"{part} * FLUID_SCRATCH_BYTES"

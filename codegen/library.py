@@ -101,7 +101,8 @@ def _instantiate(name: str, vector: Vector, cpu: Cpu) -> str:
 def helpers_for(code: str, cpu: Cpu) -> str:
     """Every type and helper that `code` needs, each after those that it needs in turn."""
     seen: set[tuple[str, Vector]] = set()
-    types, helpers = [], []
+    types: list[str] = []
+    helpers: list[str] = []
 
     def include(text: str) -> None:
         for name, element, lanes in _MENTION.findall(text):

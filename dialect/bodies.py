@@ -16,7 +16,8 @@ from fluid.dialect.attributes import ELEMENT_TYPES, READERS, dtype_of
 from fluid.dialect.kernel import KernelOp, RemFOp
 from fluid.dialect.spec import BOOL, DType
 
-_CLASSES = {op.name: op for op in (*arith.Arith.operations, *Math.operations, RemFOp)}
+_KINDS: list[type[Operation]] = [*arith.Arith.operations, *Math.operations, RemFOp]
+_CLASSES = {kind.name: kind for kind in _KINDS}
 _PREDICATES = {
     "arith.cmpf": list(arith.CMPF_COMPARISON_OPERATIONS),
     "arith.cmpi": list(arith.CMPI_COMPARISON_OPERATIONS),

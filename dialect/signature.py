@@ -5,10 +5,10 @@ func.func @main(%x: T, %w: T {fluid.persistable = "w"}) -> (T, T {fluid.updates 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -63,7 +63,7 @@ class Signature:
         self.feeds: list[SSAValue] = []
         self.fetches: list[SSAValue] = []
         named: dict[str, Persistable] = {}
-        arguments = self.block.args
+        arguments: Sequence[SSAValue] = self.block.args
         for value, notes in zip(
             arguments, _dictionaries(function.arg_attrs, len(arguments)), strict=True
         ):
@@ -116,7 +116,9 @@ class Signature:
     def write_arguments(self) -> None:
         notes = {p.value: p.attributes() for p in self.persistables}
         self._store("arg_attrs", [notes.get(value, {}) for value in self.block.args])
-        self.function.update_function_type()
+        self.function.function_type = FunctionType.from_lists(
+            self.block.arg_types, self.terminator.operand_types
+        )
 
     def _store(self, key: str, listed: list[dict[str, Attribute]]) -> None:
         self.function.properties.pop(key, None)

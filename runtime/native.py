@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -43,4 +44,4 @@ def launcher_entry() -> Entry:
 @functools.cache
 def launcher() -> Any:
     # Its threads outlive every Python object, so it must never be unloaded.
-    return load(launcher_entry().library, ffi().RTLD_NOW | getattr(ffi(), "RTLD_NODELETE", 0))
+    return load(launcher_entry().library, os.RTLD_NOW | os.RTLD_NODELETE)

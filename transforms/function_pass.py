@@ -45,4 +45,5 @@ class Machine(NamedTuple):
         return Machine(cpu_named(name) if name else host_cpu(), threads)
 
     def mark(self, function: FuncOp) -> None:
-        annotate(function, **{"fluid.cpu": self.cpu.name, "fluid.threads": self.threads})
+        annotate(function, **{"fluid.cpu": self.cpu.name})
+        annotate(function, **{"fluid.threads": self.threads})

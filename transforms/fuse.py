@@ -51,7 +51,7 @@ class Clustering:
         return merged
 
     def gather_cones(self) -> None:
-        """A map that only one nest reads goes to that nest, so it is computed where it is needed."""
+        """A map that only one nest reads goes there, to be computed where it is needed."""
         for op in reversed(self.ops):
             group = self.group[op]
             users = self.users(group)

@@ -73,7 +73,7 @@ class Group:
         if not self.could_share_loops(guest) or (moved := self.restate(guest)) is None:
             return None
         members = self.members | moved
-        made = {
+        made: dict[SSAValue, Access] = {
             value: access
             for op, indexing in members.items()
             for value, access in zip(op.results, indexing.writes, strict=True)
@@ -112,8 +112,7 @@ class Group:
                 if any(use.operation not in self.members for use in value.uses):
                     stores[value] = access
             for inner in list(op.body.ops)[:-1]:
-                inner.detach()
-                body.add_op(inner)
+                body.add_op(op.body.detach_op(inner))
         body.add_op(YieldOp.create(operands=[scalars[value] for value in stores]))
         reads = [*factors, *loads]
         indexing = self.loops._replace(

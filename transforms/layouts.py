@@ -51,9 +51,10 @@ def _store_in_panels(values: Sequence[SSAValue], columns: int, width: int) -> li
         if access is None:
             return None
         # A tile may cross panels only where it is packed, or along its own columns.
-        if isinstance(op, ContractOp) and access.panels and index != 1:
-            if index == 0 or access.panels.dim != len(access.strides) - 2:
-                return None
+        is_along_columns = access.panels and access.panels.dim == len(access.strides) - 2
+        is_crossable = index == 1 or (index > 1 and is_along_columns)
+        if isinstance(op, ContractOp) and access.panels and not is_crossable:
+            return None
         changes.append((op, index, access))
     if not any(isinstance(op, ContractOp) for op, _ in sites):
         return None

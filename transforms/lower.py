@@ -89,7 +89,8 @@ class Lowering:
         reduced: tuple[int, ...] = (),
         combiner: str = "",
     ) -> SSAValue:
-        block, operands, reads, arguments = Block(), [], [], []
+        block, operands, reads = Block(), [], []
+        arguments: list[SSAValue] = []
         for source, access, dtype in inputs:
             if isinstance(source, SSAValue):
                 arguments.append(block.insert_arg(ELEMENT_TYPES[dtype], len(block.args)))
@@ -193,7 +194,7 @@ class Lowering:
         if 0 in x:
             return uniform(0, spec)
         batch = spec.fixed_shape[: max(len(x), len(y), 2) - 2]
-        factors = []
+        factors: list[tuple[View, int, int]] = []
         for operand, shape, flag in zip(op.operands, (x, y), "XY", strict=True):
             view = self.stored(operand)
             *outer, first, second = view.access.broadcast(len(batch) + 2).strides
@@ -202,7 +203,9 @@ class Lowering:
             if len(shape) > 1 and op.settings[f"transpose_{flag}"] == (flag == "X"):
                 first, second, extents = second, first, extents[::-1]
             strides = (*outer, *((first, 0) if flag == "X" else (0, first)), second)
-            factors.append((view.through(view.access._replace(strides=strides)), *extents))
+            factors.append(
+                (view.through(view.access._replace(strides=strides)), extents[0], extents[1])
+            )
         (lhs, rows, depth), (rhs, columns, _) = factors
         domain = (*batch, rows, columns, depth)
         multiply, add = (f"arith.{name}{spec.dtype.kind}" for name in ("mul", "add"))

@@ -20,7 +20,7 @@ def rearrange(block: Block, ops: Sequence[Operation]) -> None:
     """Moves `ops`, in order, to just before the terminator."""
     assert block.last_op is not None
     for op in ops:
-        op.detach()
+        block.detach_op(op)
         block.insert_op_before(op, block.last_op)
 
 

@@ -64,7 +64,8 @@ def _commit_state(signature: Signature, machine: Machine) -> None:
             # The old value is an operand only so that the copy can take over its buffer.
             inputs = [whole(update), whole(persistable.value)]
             persistable.update = lowering.nest(spec, spec.fixed_shape, inputs)
-            assert isinstance(copy := persistable.update.owner, KernelOp)
+            copy = persistable.update.owner
+            assert isinstance(copy, KernelOp)
             tile(copy, machine)
             is_large = spec.size > 16 * PARALLEL_CYCLES
             split = own_split(copy, machine.threads) if is_large else ()

@@ -78,7 +78,7 @@ def _reduced(loss: Tensor, reduction: str) -> Tensor:
 def cross_entropy(
     logits: TensorLike, target: TensorLike, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
-    """The classes run along axis 1. `target` holds class numbers, or floats shaped like `logits`."""
+    """Classes run along axis 1. `target` holds class numbers, or floats shaped like `logits`."""
     (scores,), labels = promote([logits], ufuncs.floating), tensor(target)
     axis, is_soft = min(1, scores.rank - 1), labels.dtype.kind == "f"
     settings: dict[str, Any] = {"axis": axis, "ignore_index": operator.index(ignore_index)}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fluid.dialect.definition import Definition, Operand, Value, elementwise, primitive
+from fluid.dialect.definition import DEFINITIONS, Definition, Operand, Value, elementwise, primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.reductions import sum_to
 from fluid.dialect.sizes import Shape
@@ -22,13 +22,11 @@ def aligned(shapes: Sequence[Shape], axis: int = -1) -> list[Shape]:
     rank = max(map(len, shapes))
     if axis == -1:
         return [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    shorter = min(shapes, key=len)
+    shorter, longer = sorted(shapes, key=len)
     padded = (1,) * min(axis, rank) + shorter + (1,) * rank
     overhangs = any(dim != 1 for dim in padded[rank:])
     if not 0 <= axis <= rank or overhangs or (axis and len(shorter) == rank):
-        raise ArgumentError(
-            f"axis {axis} does not line {list(shorter)} up with {list(max(shapes, key=len))}"
-        )
+        raise ArgumentError(f"axis {axis} does not line {list(shorter)} up with {list(longer)}")
     return [shape if len(shape) == rank else padded[:rank] for shape in shapes]
 
 
@@ -73,6 +71,29 @@ def binary(name: str, numpy: Callable[..., Any], *partials: Partial, **scalar: s
         return Spec(broadcast(*shapes), BOOL if compares else dtype)
 
     return _scalar_function(Definition(name, type_rule, False), numpy, partials, scalar)
+
+
+@primitive
+def where(condition: Spec, x: Spec, y: Spec) -> Spec:
+    """`x` where the condition holds and `y` elsewhere."""
+    common_dtype(condition, kinds="b")
+    return Spec(broadcast(condition.shape, x.shape, y.shape), common_dtype(x, y))
+
+
+_scalar_function(
+    where,
+    np.where,
+    [lambda g, *_: g, lambda g, y, c, *_: where(c, g, 0), lambda g, y, c, *_: where(c, 0, g)],
+    dict.fromkeys("fib", "arith.select"),
+)
+
+
+# Gradient rules mention these before they are defined.
+cos: Definition
+elementwise_pow: Definition
+equal: Definition
+log: Definition
+round_: Definition
 
 
 def _divide(x: Array, y: Array) -> Any:
@@ -172,7 +193,9 @@ bitwise_and = binary("bitwise_and", np.bitwise_and, i="arith.andi", b="arith.and
 bitwise_or = binary("bitwise_or", np.bitwise_or, i="arith.ori", b="arith.ori")
 bitwise_xor = binary("bitwise_xor", np.bitwise_xor, i="arith.xori", b="arith.xori")
 
-abs_ = unary("abs", np.abs, lambda g, y, x: g * sign(x), f="math.absf", i="math.absi")
+abs_ = unary(
+    "abs", np.abs, lambda g, y, x: g * DEFINITIONS["sign"](x), f="math.absf", i="math.absi"
+)
 exp = unary("exp", np.exp, lambda g, y, x: g * y, f="math.exp")
 expm1 = unary("expm1", np.expm1, lambda g, y, x: g * exp(x), f="math.expm1")
 log = unary("log", np.log, lambda g, y, x: g / x, f="math.log")
@@ -185,21 +208,6 @@ cos = unary("cos", np.cos, lambda g, y, x: -g * sin(x), f="math.cos")
 floor = unary("floor", np.floor, f="math.floor")
 ceil = unary("ceil", np.ceil, f="math.ceil")
 round_ = unary("round", np.rint, f="math.roundeven")
-
-
-@primitive
-def where(condition: Spec, x: Spec, y: Spec) -> Spec:
-    """`x` where the condition holds and `y` elsewhere."""
-    common_dtype(condition, kinds="b")
-    return Spec(broadcast(condition.shape, x.shape, y.shape), common_dtype(x, y))
-
-
-_scalar_function(
-    where,
-    np.where,
-    [lambda g, *_: g, lambda g, y, c, *_: where(c, g, 0), lambda g, y, c, *_: where(c, 0, g)],
-    dict.fromkeys("fib", "arith.select"),
-)
 
 
 @primitive
