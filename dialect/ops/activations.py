@@ -19,6 +19,7 @@ from fluid.dialect.ops.scalar import (
     where,
 )
 from fluid.dialect.ops.views import stop_gradient
+from fluid.dialect.spec import common_dtype
 
 
 @elementwise
@@ -86,6 +87,7 @@ def hard_sigmoid(x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
 
 @elementwise
 def hard_swish(x: Value) -> Value:
+    common_dtype(x.spec, kinds="f")
     return x * relu6(x + 3) / 6
 
 

@@ -37,7 +37,7 @@ def fill_constant(*, value: Number, shape: Shape = (), dtype: DType = F32) -> Sp
     """One value in every element."""
     if dtype.kind == "i" and not isinstance(value, Size):
         limits = np.iinfo(dtype)
-        if not limits.min <= value <= limits.max:
+        if not limits.min <= value <= limits.max or value != int(value):
             raise ArgumentError(f"{value} does not fit in {DTYPE_NAMES[dtype]}")
     return Spec(shape, dtype)
 

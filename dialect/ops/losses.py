@@ -50,18 +50,21 @@ def softmax_with_cross_entropy(
     Without `use_softmax` the logits are probabilities already. Both values of
     `numeric_stable_mode` compute in the stable way.
     """
+    if soft_label and label.spec != logits.spec:
+        raise ArgumentError(f"soft labels {label.spec} do not match logits {logits.spec}")
     if use_softmax:
         scores = shifted(logits, axis)
         powers = exp(scores)
         normaliser = total(powers, axis)
         probabilities, offset = powers / normaliser, log(normaliser)
     else:
-        probabilities, scores, offset = logits, log(logits), logits.full(0)
+        probabilities, offset = logits, logits.full(0)
     if soft_label:
-        if label.spec != logits.spec:
-            raise ArgumentError(f"soft labels {label.spec} do not match logits {logits.spec}")
+        scores = scores if use_softmax else log(logits)
         return probabilities, total(label * (offset - scores), axis)
     is_label, ignored = _hard_labels(logits, label, axis, ignore_index)
+    # Another class may have probability 0, and its logarithm would give a gradient of 0 / 0.
+    scores = scores if use_softmax else log(where(is_label, logits, 1))
     return probabilities, where(ignored, 0, offset - total(where(is_label, scores, 0), axis))
 
 

@@ -64,10 +64,16 @@ def _extreme_partial(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> Val
 
 def _product_partial(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> Value:
     """The product of the other elements, without dividing by a zero."""
-    zero = DEFINITIONS["equal"](x, 0).astype(x.dtype)
-    others_are_nonzero = reduce_sum(zero, dim=axes, keep_dim=True) <= zero
-    others = reduce_prod(x + zero, dim=axes, keep_dim=True) / (x + zero)
-    return DEFINITIONS["where"](others_are_nonzero, g * others, 0)
+    where, is_zero = DEFINITIONS["where"], DEFINITIONS["equal"](x, 0)
+
+    def sum_of_others(terms: Value) -> Value:
+        return reduce_sum(terms, dim=axes, keep_dim=True) - terms
+
+    nonzero, zeros = where(is_zero, 1, x), sum_of_others(is_zero.astype(x.dtype))
+    others = g * reduce_prod(nonzero, dim=axes, keep_dim=True) / nonzero
+    # A lone zero among the others stays a factor, for the sake of the second derivative.
+    lone_zero = sum_of_others(where(is_zero, x, 0))
+    return where(zeros < 1, others, where(zeros < 2, others * lone_zero, 0))
 
 
 reduce_sum = reduction(

@@ -104,7 +104,8 @@ def _divide(x: Array, y: Array) -> Any:
 def _power(x: Array, y: Array) -> Any:
     """A negative integer power rounds toward zero, where NumPy would raise."""
     if x.dtype.kind == "f":
-        return np.power(x, y)
+        # NumPy takes a square root for a lone exponent of 0.5, which is not C's power of -inf.
+        return np.where((x == -np.inf) & (y == 0.5), np.inf, np.power(x, y))
     return np.where(y < 0, np.power(x, y & 1) * (np.abs(x) == 1), np.power(x, np.maximum(y, 0)))
 
 
@@ -294,6 +295,9 @@ def _truncated_remainder(x: Value, y: Value, axis: int) -> tuple[Value, Value, V
 def elementwise_mod(x: Value, y: Value, *, axis: int = -1) -> Value:
     """NumPy's `%`: the remainder has the divisor's sign."""
     _, y, remainder, differs = _truncated_remainder(x, y, axis)
+    if x.dtype.kind == "f":
+        # A zero takes that sign too: adding to 0, or subtracting from it, gives +0.
+        remainder = where(y < 0, -(0 - remainder), remainder + 0)
     return where(differs, remainder + y, remainder)
 
 
@@ -303,7 +307,9 @@ def elementwise_floordiv(x: Value, y: Value, *, axis: int = -1) -> Value:
     x, y, remainder, differs = _truncated_remainder(x, y, axis)
     if x.dtype.kind == "i":
         return x / y - differs.astype(x.dtype)
-    return where(equal(y, 0), x / y, round_((x - remainder) / y) - differs.astype(x.dtype))
+    ratio, floored = x / y, round_((x - remainder) / y) - differs.astype(x.dtype)
+    # A zero has the ratio's sign.
+    return where(equal(y, 0), ratio, where(equal(floored, 0), ratio * 0, floored))
 
 
 elementwise_floordiv.gradient(lambda *_, axis: None)

@@ -106,8 +106,9 @@ def slice(
 @slice.meaning
 def _slice(x: Array, **settings: Extents) -> Array:
     for axis, picked in _ranges(x.shape, **settings).items():
-        end = None if picked and picked.stop < 0 else picked.stop
-        x = x[(builtins.slice(None),) * axis + (builtins.slice(picked.start, end, picked.step),)]
+        # A range's -1 lies before the first element, where a slice's is the last.
+        cut = builtins.slice(picked.start, None if picked.stop < 0 else picked.stop, picked.step)
+        x = x[(builtins.slice(None),) * axis + (cut if picked else builtins.slice(0),)]
     return x
 
 
@@ -189,6 +190,8 @@ def _repeat_view(access: Access, shape: Extents, _: Extents, *, repeats: Extents
 
 @repeat.gradient
 def _repeat_gradient(index: int, g: Value, y: Value, x: Value, *, repeats: Extents) -> Value:
+    if not repeats:
+        return g
     runs = zip(repeats, accumulate(repeats), strict=True)
     return concat(*(reduce_sum(narrow(g, 0, end - n, end), keep_dim=True) for n, end in runs))
 
