@@ -9,11 +9,13 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, so that fluid.runtime can be imported without xDSL.
     def __getattr__(name):
+        if name == "__all__":
+            return __dir__()
         if name.isidentifier() and importlib.util.find_spec(f"fluid.{name}"):
             return importlib.import_module(f"fluid.{name}")
         if name.startswith("_") or name not in __dir__():
-            raise AttributeError(f"module 'fluid' has no attribute {name!r}")
+            raise importlib.import_module("fluid.hints").missing("module 'fluid'", name)
         return globals().setdefault(name, getattr(importlib.import_module("fluid.public"), name))
 
     def __dir__():
-        return dir(importlib.import_module("fluid.public"))
+        return [name for name in dir(importlib.import_module("fluid.public")) if name[0] != "_"]

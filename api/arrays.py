@@ -23,10 +23,15 @@ def working_dtype(dtype: Any) -> DType:
     raise ArgumentError(f"expected real numbers or bools, but found {dtype} data")
 
 
-def as_array(data: Any, dtype: DType | None = None) -> Array:
-    """`data` as a contiguous array, copied only if need be. No whole number may change."""
+def unmasked(data: Any) -> Any:
     if hasattr(data, "mask") and np.ma.is_masked(data):
         raise ArgumentError("a masked array's mask would be ignored; pass `array.filled(...)`")
+    return data
+
+
+def as_array(data: Any, dtype: DType | None = None) -> Array:
+    """`data` as a contiguous array, copied only if need be. No whole number may change."""
+    data = unmasked(data)
     try:
         array = np.asarray(data)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import builtins
+import inspect
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, overload
 
 import numpy as np
 
-from fluid import tape
+from fluid import numpy_calls, tape
+from fluid.arrays import as_array
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import constants, scalar, views
-from fluid.dialect.spec import BOOL, F32, I64, axis_indices
+from fluid.dialect.spec import BOOL, F32, F64, I64, axis_indices
 from fluid.parameter import Parameter
-from fluid.tensors import Axes, Tensor, TensorLike, apply_ufunc, exact_dtype, promote, tensor
+from fluid.tensors import Axes, Tensor, TensorLike, apply_ufunc, promote, tensor
+
+__all__ = [
+    "abs", "add", "all", "any", "arange", "broadcast_to", "ceil", "clip", "concat", "concatenate",
+    "cos", "divide", "equal", "erf", "exp", "expand_dims", "expm1", "flip", "floor", "floor_divide",
+    "fmod", "full", "grad", "gradients", "greater", "greater_equal", "isfinite", "isinf", "isnan",
+    "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal",
+    "ones", "ones_like", "power", "prod", "reciprocal", "remainder", "reshape", "round", "rsqrt",
+    "sign", "sin", "split", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
+    "subtract", "sum", "swapaxes", "tanh", "transpose", "var", "where", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def _ufunc(name: str) -> Callable[..., Tensor]:
@@ -32,6 +47,7 @@ def _method(name: str) -> Callable[..., Tensor]:
         return result
 
     function.__name__ = function.__qualname__ = name
+    vars(function)["__signature__"] = inspect.signature(getattr(Tensor, name))
     return function
 
 
@@ -49,17 +65,26 @@ logical_and, logical_or, logical_xor = map(_ufunc, ("logical_and", "logical_or",
 
 sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
 max, min, any, all, clip = map(_method, ("max", "min", "any", "all", "clip"))
-reshape, transpose, swapaxes = map(_method, ("reshape", "transpose", "swapaxes"))
-squeeze, stop_gradient = map(_method, ("squeeze", "detach"))
+swapaxes, squeeze, stop_gradient = map(_method, ("swapaxes", "squeeze", "detach"))
+
+
+def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
+    return tensor(x).reshape(shape)
+
+
+def transpose(x: TensorLike, axes: Axes = None) -> Tensor:
+    return tensor(x).transpose(axes)
 
 
 def where(condition: TensorLike, x: TensorLike, y: TensorLike) -> Tensor:
     return Tensor(scalar.where(tensor(condition).node.astype(BOOL), *promote([x, y])))
 
 
-def concatenate(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor:
+def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0) -> Tensor:
     if not (pieces := list(tensors)):
         raise ArgumentError("concatenate: needs at least one tensor")
+    if axis is None:
+        pieces, axis = [reshape(x, -1) for x in pieces], 0
     return Tensor(views.concat(*promote(pieces), axis=operator.index(axis)))
 
 
@@ -68,6 +93,18 @@ concat = concatenate
 
 def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor:
     return concatenate([expand_dims(x, axis) for x in tensors], axis)
+
+
+def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """That many equal parts, or the parts between those indices."""
+    x, cuts = tensor(x), _shape(indices_or_sections)
+    (axis,) = axis_indices((axis,), x.ndim)
+    if np.ndim(indices_or_sections) == 0:
+        (count,), length = cuts, x.shape[axis]
+        if count <= 0 or length % count:
+            raise ArgumentError(f"split: axis {axis} of {x.spec} has no {count} equal parts")
+        cuts = tuple(length // count * part for part in range(1, count))
+    return [x[*[slice(None)] * axis, start:end] for start, end in pairwise([0, *cuts, None])]
 
 
 def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
@@ -103,20 +140,41 @@ def ones(shape: int | Sequence[int], dtype: Any = F32) -> Tensor:
     return full(shape, 1, dtype)
 
 
-def zeros_like(x: TensorLike) -> Tensor:
-    return zeros((x := tensor(x)).shape, x.dtype)
+def zeros_like(x: TensorLike, dtype: Any = None) -> Tensor:
+    return zeros((x := tensor(x)).shape, x.dtype if dtype is None else dtype)
 
 
-def ones_like(x: TensorLike) -> Tensor:
-    return ones((x := tensor(x)).shape, x.dtype)
+def ones_like(x: TensorLike, dtype: Any = None) -> Tensor:
+    return ones((x := tensor(x)).shape, x.dtype if dtype is None else dtype)
 
 
-def arange(start: int, stop: int | None = None, step: int = 1, dtype: Any = I64) -> Tensor:
-    numbers = range(start) if stop is None else range(start, stop, step)
-    result: Value = tape.apply(constants.iota, (), {"size": len(numbers)})[0]
-    if (numbers.start, numbers.step) != (0, 1):
-        result = result * numbers.step + numbers.start
-    return Tensor(result.astype(exact_dtype(dtype)))
+def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:
+    """int64 from whole numbers and, unlike NumPy's, float32 from others."""
+    given = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (as_array(number).item() for number in given)
+    if step == 0 or not math.isfinite((stop - start) / step):
+        raise ArgumentError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    is_whole = isinstance(start + stop + step, int)
+    size = -int((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
+    result: Value = tape.apply(constants.iota, (), {"size": builtins.max(size, 0)})[0]
+    if (start, step) != (0, 1):
+        result = result.astype(I64 if is_whole else F64) * step + start
+    return Tensor(result).astype((I64 if is_whole else F32) if dtype is None else dtype)
+
+
+numpy_calls.COUNTERPARTS |= {
+    getattr(np, function.__name__): function
+    for family in (
+        (sum, prod, mean, var, std, max, min, any, all, clip, where, concatenate, stack, split),
+        (reshape, transpose, swapaxes, squeeze, expand_dims, flip, broadcast_to),
+    )
+    for function in family
+}
+numpy_calls.COUNTERPARTS |= {
+    np.shape: lambda x: x.shape,
+    np.ndim: lambda x: x.ndim,
+    np.size: lambda x: x.size,
+}
 
 
 def gradients(loss: Tensor, tensors: Sequence[Tensor]) -> list[Tensor | None]:

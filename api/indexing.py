@@ -17,13 +17,22 @@ def _spelled_out(index: Any, rank: int) -> list[Any]:
     for item in items:
         is_basic = item is None or item is ... or isinstance(item, slice | int | np.integer)
         if not is_basic or isinstance(item, bool):
-            kind = type(item).__name__
-            raise ArgumentError(f"an index is an integer, a slice, None or ..., not a {kind}")
+            raise ArgumentError(
+                f"an index is an integer, a slice, None or ..., but found {type(item).__name__}; "
+                "indexing by arrays and masks is not supported yet"
+            )
     missing = rank - sum(item is not None and item is not ... for item in items)
     if missing < 0 or items.count(...) > 1:
         raise IndexRangeError(f"the index {index} does not suit a tensor of rank {rank}")
     at = items.index(...) if ... in items else len(items)
     return [*items[:at], *[slice(None)] * missing, *items[at + 1 :]]
+
+
+def _bounds(picked: range, size: int) -> tuple[int, int, int]:
+    """The start, end and stride of a slice that picks the same elements."""
+    if len(picked) <= 1:
+        return (picked[0], picked[0] + 1, 1) if picked else (0, 0, 1)
+    return picked.start, -size - 1 if picked.stop < 0 else picked.stop, picked.step
 
 
 def index_value(x: Value, index: Any) -> Value:
@@ -42,16 +51,7 @@ def index_value(x: Value, index: Any) -> Value:
         else:
             raise IndexRangeError(f"index {number} is out of range for axis {axis} of size {size}")
         if picked != range(size):
-            picked = (
-                picked
-                if len(picked) > 1
-                else range(picked[0], picked[0] + 1)
-                if picked
-                else range(0)
-            )
-            cuts.append(
-                (axis, picked.start, -size - 1 if picked.stop < 0 else picked.stop, picked.step)
-            )
+            cuts.append((axis, *_bounds(picked, size)))
     if cuts:
         axes, starts, ends, strides = zip(*cuts, strict=True)
         stepped = {"strides": strides} if set(strides) != {1} else {}

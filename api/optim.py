@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fluid import functions
+from fluid import functions, hints
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import optimizers as ops
-from fluid.parameter import Parameter, unique_name
+from fluid.dialect.spec import Array
+from fluid.parameter import Parameter, load, unique_name
 from fluid.tape import RECORDER
 from fluid.tensors import Tensor, TensorLike, tensor
 from fluid.watched import Watched
+
+__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer"]
 
 Parameters: TypeAlias = Iterable[Parameter] | Iterable[Mapping[str, Any]]
 
@@ -27,7 +30,8 @@ def _checked(name: str, value: Any) -> Any:
         if np.shape(value) != (2,) or not all(0 <= beta < 1 for beta in value):
             raise ArgumentError(f"betas must be two numbers in [0, 1), not {value!r}")
         return tuple(map(float, value))
-    if not isinstance(value, int | float | np.number | np.ndarray) or not 0 <= value < math.inf:
+    is_number = isinstance(value, int | float | np.number | np.ndarray) and np.ndim(value) == 0
+    if not is_number or not 0 <= value < math.inf:
         raise ArgumentError(f"{name} must be a number that is not negative, not {value!r}")
     return float(value)
 
@@ -35,8 +39,13 @@ def _checked(name: str, value: Any) -> Any:
 class Group(Watched, MutableMapping[str, Any]):
     """Parameters that share settings, read and set like a dict. Only `lr` is a run-time value."""
 
-    def __init__(self, params: Sequence[Parameter], settings: Mapping[str, Any]) -> None:
-        self.params = tuple(params)
+    def __init__(
+        self,
+        params: Sequence[Parameter],
+        settings: Mapping[str, Any],
+        adapt: Callable[[Group, str, Any], None],
+    ) -> None:
+        self.params, self._adapt = tuple(params), adapt
         self.rate = Parameter(
             np.float64(_checked("lr", settings["lr"])), unique_name("learning_rate")
         )
@@ -51,7 +60,9 @@ class Group(Watched, MutableMapping[str, Any]):
         if name == "lr":
             self.rate.assign(value if isinstance(value, Tensor) else _checked(name, value))
         elif name in dict(self.settings):
-            self.settings = tuple((dict(self.settings) | {name: _checked(name, value)}).items())
+            old = dict(self.settings)
+            self.settings = tuple((old | {name: _checked(name, value)}).items())
+            self._adapt(self, name, old[name])
         else:
             raise ArgumentError(f"{name!r} is not a setting that this group can change")
 
@@ -69,7 +80,7 @@ class Group(Watched, MutableMapping[str, Any]):
 
 
 class _States(dict[Parameter, dict[str, Parameter]]):
-    """Each parameter's state. Entries are only ever added, along with a group."""
+    """Each parameter's state. It changes only along with a group or its settings."""
 
 
 class Optimizer(Watched):
@@ -83,6 +94,8 @@ class Optimizer(Watched):
         self.defaults = tuple(defaults.items())
         self.param_groups: tuple[Group, ...] = ()
         self.state = _States()
+        if hasattr(params, "parameters"):
+            raise ArgumentError("the optimizer got a module; pass its parameters()")
         listed: list[Any] = [params] if isinstance(params, Tensor | Mapping) else list(params)
         if not listed:
             raise ArgumentError("the optimizer got no parameters")
@@ -99,11 +112,32 @@ class Optimizer(Watched):
         params = [params] if isinstance(params, Tensor) else list(params)
         if not all(isinstance(p, Parameter) and p.dtype.kind == "f" for p in params):
             raise ArgumentError("an optimizer updates Parameters of floats")
-        added = Group([p for p in dict.fromkeys(params) if p not in self.state], settings)
-        for p in added.params:
-            initial = self._initial_state(p, added).items()
-            self.state[p] = {name: Parameter(array, f"{p.name}.{name}") for name, array in initial}
+        new = [p for p in dict.fromkeys(params) if p not in self.state]
+        added = Group(new, settings, self._adapt)
+        for p in new:
+            self.state[p] = self._new_state(p, added)
         self.param_groups += (added,)
+
+    def _new_state(self, p: Parameter, group: Group) -> dict[str, Parameter]:
+        initial = self._initial_state(p, group).items()
+        return {name: Parameter(array, f"{p.name}.{name}") for name, array in initial}
+
+    def _variables(self) -> dict[str, Parameter]:
+        rates = {f"group.{i}.lr": group.rate for i, group in enumerate(self.param_groups)}
+        states = enumerate(self.state.values())
+        return rates | {f"{i}.{name}": s for i, state in states for name, s in state.items()}
+
+    def state_dict(self) -> dict[str, Array]:
+        """A copy of each group's rate and each parameter's state, named by position."""
+        return {name: variable.numpy() for name, variable in self._variables().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        load(self._variables(), state)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise hints.missing(type(self).__name__, name)
 
     @property
     def lr(self) -> Any:
@@ -147,6 +181,9 @@ class Optimizer(Watched):
     def _initial_state(self, p: Parameter, group: Group) -> dict[str, Any]:
         return {}
 
+    def _adapt(self, group: Group, name: str, old: Any) -> None:
+        """Brings the state in line with a setting that has just changed from `old`."""
+
     def _update(self, p: Value, grad: Value, group: Group, *state: Value) -> Sequence[Value]:
         raise NotImplementedError
 
@@ -160,18 +197,34 @@ class SGD(Optimizer):
         self,
         params: Parameters,
         lr: float = 1e-3,
+        momentum: float = 0.0,
         *,
+        nesterov: bool = False,
         weight_decay: float = 0.0,
         clip_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
-        super().__init__(params, clip_norm, clip_value, lr=lr, weight_decay=weight_decay)
+        settings = {"momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay}
+        super().__init__(params, clip_norm, clip_value, lr=lr, **settings)
+
+    def _initial_state(self, p: Parameter, group: Group) -> dict[str, Any]:
+        return {"velocity": np.zeros(p.shape, p.dtype)} if group["momentum"] else {}
+
+    def _adapt(self, group: Group, name: str, old: Any) -> None:
+        # A group that has had no momentum has no velocities yet.
+        for p in group.params:
+            self.state[p] = self.state[p] or self._new_state(p, group)
 
     def _update(self, p: Value, grad: Value, group: Group, *state: Value) -> Sequence[Value]:
-        return ops.sgd.results(p, _decayed(grad, p, group), group.rate.node)
+        if not state:
+            return ops.sgd.results(p, _decayed(grad, p, group), group.rate.node)
+        settings = {"mu": group["momentum"], "use_nesterov": group["nesterov"]}
+        if decay := group["weight_decay"]:
+            settings |= {"regularization_method": "l2_decay", "regularization_coeff": decay}
+        return ops.momentum.results(p, grad, *state, group.rate.node, **settings)
 
 
-class Momentum(Optimizer):
+class Momentum(SGD):
     def __init__(
         self,
         params: Parameters,
@@ -183,24 +236,10 @@ class Momentum(Optimizer):
         clip_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
+        clipping = {"clip_norm": clip_norm, "clip_value": clip_value}
         super().__init__(
-            params,
-            clip_norm,
-            clip_value,
-            lr=lr,
-            momentum=momentum,
-            nesterov=nesterov,
-            weight_decay=weight_decay,
+            params, lr, momentum, nesterov=nesterov, weight_decay=weight_decay, **clipping
         )
-
-    def _initial_state(self, p: Parameter, group: Group) -> dict[str, Any]:
-        return {"velocity": np.zeros(p.shape, p.dtype)}
-
-    def _update(self, p: Value, grad: Value, group: Group, *state: Value) -> Sequence[Value]:
-        settings = {"mu": group["momentum"], "use_nesterov": group["nesterov"]}
-        if decay := group["weight_decay"]:
-            settings |= {"regularization_method": "l2_decay", "regularization_coeff": decay}
-        return ops.momentum.results(p, grad, *state, group.rate.node, **settings)
 
 
 class Adam(Optimizer):
@@ -224,6 +263,17 @@ class Adam(Optimizer):
         beta1, beta2 = map(np.float64, group["betas"])
         zeros = np.zeros(p.shape, p.dtype)
         return {"moment1": zeros, "moment2": zeros, "beta1_pow": beta1, "beta2_pow": beta2}
+
+    def _adapt(self, group: Group, name: str, old: Any) -> None:
+        """PyTorch raises the current betas to the step count, which the powers stand for."""
+        if name != "betas":
+            return
+        for key, before, after in zip(("beta1_pow", "beta2_pow"), old, group[name], strict=True):
+            for power in (self.state[p][key] for p in group.params):
+                # The powers of 0 keep no count.
+                power.assign(
+                    after ** (functions.log(power) / math.log(before)) if before else after
+                )
 
     def _update(self, p: Value, grad: Value, group: Group, *state: Value) -> Sequence[Value]:
         return self._adam(ops.adam, group, p, _decayed(grad, p, group), state)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Settings, Value
 from fluid.dialect.errors import TraceError
 from fluid.dialect.ops.views import reshape
@@ -83,7 +84,7 @@ def usable(value: Node) -> Node:
         return value
     if recorder is None or value.step.recorder is not None:
         raise TraceError(
-            "this tensor belongs to a trace that has ended; "
+            f"{user_line()}: this tensor belongs to a trace that has ended; "
             "return it from the traced function, or store it with Parameter.assign"
         )
     return recorder.adopt(value)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fluid import tape, ufuncs
-from fluid.arrays import as_array, working_dtype
+from fluid import hints, numpy_calls, tape, ufuncs
+from fluid.arrays import as_array, unmasked, working_dtype
+from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.ops import constants, reductions, views
 from fluid.dialect.spec import BOOL, DTYPE_NAMES, F64, I64, Array, DType, axis_index, axis_indices
 from fluid.indexing import index_value
 from fluid.tape import RECORDER, Node
-from fluid.tracer import user_line
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
 Axes: TypeAlias = int | Sequence[int] | None
@@ -25,7 +25,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
     def method(self: Tensor, other: TensorLike) -> Tensor:
-        if other is None or isinstance(other, str):
+        if not isinstance(other, int | float | list | tuple) and not hasattr(other, "__array__"):
             return NotImplemented  # type: ignore[no-any-return]
         result = apply_ufunc(name, *((other, self) if reflected else (self, other)))
         result.is_weak = self.is_weak and _is_weak(other) and result.dtype == F64
@@ -47,7 +47,9 @@ class Tensor:
     is_weak = False
 
     def __init__(self, value: Value) -> None:
-        self._node = tape.node(value)
+        if not isinstance(value, Node):
+            raise ArgumentError("make a tensor with fluid.tensor(data), not with Tensor(data)")
+        self._node = value
         self.spec = value.spec
 
     @property
@@ -73,9 +75,8 @@ class Tensor:
     def numpy(self) -> Array:
         """A copy of the elements."""
         if RECORDER.get():
-            file, line, column = user_line()
             raise TraceError(
-                f"{file}:{line}:{column}: a traced {self.spec} has no value yet, so Python cannot "
+                f"{user_line()}: a traced {self.spec} has no value yet, so Python cannot "
                 "branch on it or convert it; use fluid.where, or return it from the function"
             )
         return np.array(self.node.payload, order="C")
@@ -92,8 +93,19 @@ class Tensor:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and ufunc.__name__ in ufuncs.UFUNCS:
             return apply_ufunc(ufunc.__name__, *inputs)
-        arrays = (x.numpy() if isinstance(x, Tensor) else x for x in inputs)
-        return getattr(ufunc, method)(*arrays, **options)
+        return numpy_calls.call(getattr(ufunc, method), Tensor, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return numpy_calls.call(function, Tensor, args, options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy has the elements, without their history.
+        return tensor, (self.numpy(),)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise hints.missing(type(self).__name__, name)
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
@@ -103,6 +115,9 @@ class Tensor:
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.numpy())
 
     def __repr__(self) -> str:
         is_traced = RECORDER.get() or (type(self) is Tensor and self._node.step.recorder)
@@ -139,9 +154,9 @@ class Tensor:
 
     ravel = flatten
 
-    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
-        order = axis_indices(_integers(axes), self.ndim) or tuple(reversed(range(self.ndim)))
-        return Tensor(views.transpose(self.node, axis=order))
+    def transpose(self, *axes: Axes) -> Tensor:
+        order = _integers(axes) if axes and axes[0] is not None else range(self.ndim)[::-1]
+        return Tensor(views.transpose(self.node, axis=axis_indices(tuple(order), self.ndim)))
 
     def swapaxes(self, first: int, second: int) -> Tensor:
         order = list(range(self.ndim))
@@ -174,36 +189,36 @@ class Tensor:
     def _as(self, otherwise: DType) -> DType:
         return self.dtype if self.dtype.kind == "f" else otherwise
 
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(reductions.reduce_sum, self._as(I64), axis, keepdims)
 
-    def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(reductions.reduce_prod, self._as(I64), axis, keepdims)
 
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(reductions.reduce_mean, self._as(F64), axis, keepdims)
 
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         op = reductions.reduce_any if self.dtype == BOOL else reductions.reduce_max
         return self._reduce(op, self.dtype, axis, keepdims)
 
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         op = reductions.reduce_all if self.dtype == BOOL else reductions.reduce_min
         return self._reduce(op, self.dtype, axis, keepdims)
 
-    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(reductions.reduce_any, BOOL, axis, keepdims)
 
-    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(reductions.reduce_all, BOOL, axis, keepdims)
 
-    def var(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
         centred = self - self.mean(axis, keepdims=True)
         count = math.prod(self.shape[a] for a in self._axes(axis))
-        return (centred * centred).sum(axis, keepdims) / max(count - ddof, 0)
+        return (centred * centred).sum(axis, keepdims=keepdims) / max(count - ddof, 0)
 
-    def std(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        return apply_ufunc("sqrt", self.var(axis, ddof, keepdims))
+    def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return apply_ufunc("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims))
 
     def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
         bounds = {name: bound for name, bound in (("low", min), ("high", max)) if bound is not None}
@@ -211,13 +226,15 @@ class Tensor:
         return Tensor(ufuncs.clip(x, **dict(zip(bounds, limits, strict=True))))
 
     def __neg__(self) -> Tensor:
-        return self * -1
+        return self._equally_weak(apply_ufunc("negative", self))
 
     def __pos__(self) -> Tensor:
-        return self
+        return self._equally_weak(Tensor(self.node))
 
     def __abs__(self) -> Tensor:
-        result = apply_ufunc("absolute", self)
+        return self._equally_weak(apply_ufunc("absolute", self))
+
+    def _equally_weak(self, result: Tensor) -> Tensor:
         result.is_weak = self.is_weak
         return result
 
@@ -257,11 +274,15 @@ def exact_dtype(dtype: Any) -> DType:
 def tensor(data: TensorLike, dtype: Any = None) -> Tensor:
     """`data` as a tensor. Eagerly it is copied; in a trace an array is read afresh on each call."""
     trace = RECORDER.get()
-    if isinstance(data, Tensor):
-        made = data
+    if type(data) is int and dtype is not None and exact_dtype(dtype).kind == "i":
+        # A cast would wrap a number that does not fit.
+        made = Tensor(_literal(data, exact_dtype(dtype)))
+    elif isinstance(data, Tensor):
+        # Not `data` itself, which may be a Parameter that changes later, or weak.
+        made = Tensor(data.node)
     elif trace and isinstance(data, np.ndarray):
-        made = Tensor(trace.borrow(data))
-    elif isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
+        made = Tensor(trace.borrow(unmasked(data)))
+    elif isinstance(data, list | tuple) and _holds_tensors(data):
         made = Tensor(views.concat(*(x.reshape((1, *x.shape)) for x in promote(data))))
     elif (array := as_array(data).copy()).ndim == 0:
         made = Tensor(_literal(array.item(), array.dtype))
@@ -270,6 +291,13 @@ def tensor(data: TensorLike, dtype: Any = None) -> Tensor:
     else:
         made = Tensor(Node.leaf(array))
     return made if dtype is None else made.astype(dtype)
+
+
+def _holds_tensors(items: Sequence[Any]) -> bool:
+    return any(
+        _holds_tensors(item) if isinstance(item, list | tuple) else isinstance(item, Tensor)
+        for item in items
+    )
 
 
 def _literal(number: float, dtype: DType) -> Value:
@@ -286,7 +314,7 @@ def _is_weak(operand: object) -> bool:
 
 def promote(operands: Sequence[Any], rule: ufuncs.Promotion = ufuncs.same) -> list[Value]:
     """The operands in one element type: NumPy's common type, as `rule` adjusts it."""
-    operands = [x if _is_number(x) else tensor(x) for x in operands]
+    operands = [x if _is_number(x) or isinstance(x, Tensor) else tensor(x) for x in operands]
     kinds = (x if _is_number(x) else 0.0 if x.is_weak else x.dtype for x in operands)
     dtype = rule(working_dtype(np.result_type(*kinds)))
     return [_literal(x, dtype) if _is_number(x) else x.node.astype(dtype) for x in operands]

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import CodeType, FrameType
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -16,6 +13,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from fluid.arrays import working_dtype
+from fluid.caller import user_line
 from fluid.dialect.attributes import tensor_type
 from fluid.dialect.definition import Definition, Settings
 from fluid.dialect.errors import ArgumentError
@@ -40,22 +38,10 @@ class Program:
         return to_text(self.module)
 
 
-@functools.lru_cache(maxsize=4096)
-def _place(code: CodeType, instruction: int) -> tuple[int, int]:
-    line, _, column, _ = next(itertools.islice(code.co_positions(), instruction // 2, None))
-    return line or 0, (column or 0) + 1
-
-
-def user_line() -> tuple[str, int, int]:
-    """The file, line and column of the innermost caller outside fluid."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fluid":
-        frame = frame.f_back
-    return frame.f_code.co_filename, *_place(frame.f_code, frame.f_lasti)
-
-
 def _identifier(name: str) -> str:
-    return re.sub(r"^(?=\d|$)|[^\w.]", "_", name, flags=re.ASCII)
+    """xDSL takes a name such as `0` or `_0` for no name at all."""
+    name = re.sub(r"[^\w.]", "_", name, flags=re.ASCII)
+    return f"v{name}" if re.match(r"[\d_]*$|\d", name) else name
 
 
 class Trace:
@@ -104,13 +90,13 @@ class Trace:
         return self._capture(node.key, node, lambda: Storage.holding(node.payload))
 
     def record(self, op: Definition, operands: Sequence[Node], settings: Settings) -> Sequence[Any]:
+        place = user_line()
         try:
-            created = create(
-                op, [x.payload for x in operands], settings, source_location(*user_line())
-            )
+            created = create(op, [x.payload for x in operands], settings, source_location(*place))
         except ArgumentError as error:
             blamed = [f"argument {label}" for label in dict.fromkeys(self._origins(operands))]
-            raise type(error)(f"{' and '.join(blamed)}: {error}" if blamed else error) from None
+            parts = (str(place), " and ".join(blamed), str(error))
+            raise type(error)(": ".join(filter(None, parts))) from None
         self.block.add_op(created)
         return created.results
 

@@ -46,6 +46,9 @@ def _rounding(op: Function) -> tuple[Function, Promotion]:
 
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     """A NaN bound gives NaN, and a value at a bound gets the whole gradient."""
+    if x.dtype == BOOL:
+        x = x if low is None else x | low
+        return x if high is None else x & high
     x = x if low is None else ops.where((x < low) | ops.isnan(low), low, x)
     return x if high is None else ops.where((x > high) | ops.isnan(high), high, x)
 

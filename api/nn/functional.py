@@ -14,13 +14,22 @@ from fluid.dialect.ops.linear import mul
 from fluid.dialect.ops.scalar import tanh as _tanh
 from fluid.tensors import Tensor, TensorLike, promote, tensor
 
+__all__ = [
+    "cross_entropy", "elu", "gelu", "hardsigmoid", "hardswish", "l1_loss", "leaky_relu", "linear",
+    "log_softmax", "mse_loss", "relu", "relu6", "sigmoid", "silu", "softmax", "softplus", "tanh",
+]  # fmt: skip
+
 
 def _in_floats(op: Definition, x: TensorLike, **settings: Any) -> Tensor:
     return Tensor(op(*promote([x], ufuncs.floating), **settings))
 
 
 def _activation(op: Definition, **settings: Any) -> Callable[[TensorLike], Tensor]:
-    return lambda x: _in_floats(op, x, **settings)
+    def function(x: TensorLike) -> Tensor:
+        return _in_floats(op, x, **settings)
+
+    function.__name__ = function.__qualname__ = op.name.replace("_", "")
+    return function
 
 
 sigmoid, tanh, silu = map(_activation, (activations.sigmoid, _tanh, activations.silu))
@@ -60,8 +69,8 @@ def log_softmax(x: TensorLike, dim: int = -1, *, axis: int | None = None) -> Ten
 
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
-    """`x @ weight + bias` in the weight's type. As in Fluid, the weight is `[in, out]`."""
-    w = tensor(weight).node
+    """`x @ weight + bias` in the weight's float type. As in Fluid, the weight is `[in, out]`."""
+    (w,) = promote([weight], ufuncs.floating)
     inputs = tensor(x).node.astype(w.dtype)
     rows = inputs.reshape((1, *inputs.shape)) if inputs.rank <= 1 else inputs
     y: Value = mul(rows, w, x_num_col_dims=rows.rank - 1)
@@ -80,6 +89,8 @@ def cross_entropy(
 ) -> Tensor:
     """Classes run along axis 1. `target` holds class numbers, or floats shaped like `logits`."""
     (scores,), labels = promote([logits], ufuncs.floating), tensor(target)
+    if scores.rank == 0:
+        raise ArgumentError(f"cross_entropy: the logits, {scores.spec}, have no axis of classes")
     axis, is_soft = min(1, scores.rank - 1), labels.dtype.kind == "f"
     settings: dict[str, Any] = {"axis": axis, "ignore_index": operator.index(ignore_index)}
     if is_soft:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import F32, axis_index
 from fluid.nn import functional
@@ -15,21 +17,30 @@ from fluid.parameter import Parameter, unique_name
 from fluid.randomness import generator
 from fluid.tensors import Tensor, TensorLike, exact_dtype, tensor
 
+__all__ = [
+    "ELU", "GELU", "CrossEntropyLoss", "Flatten", "Hardsigmoid", "Hardswish", "Identity", "L1Loss",
+    "LeakyReLU", "Linear", "LogSoftmax", "MSELoss", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax",
+    "Softplus", "Tanh",
+]  # fmt: skip
+
 
 class Linear(Module):
     """`x @ weight + bias`. As in Fluid, `weight` is `[in_features, out_features]`."""
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, dtype: Any = F32
+        self, in_features: int, out_features: int, bias: bool = True, dtype: Any = None
     ) -> None:
-        if min(in_features, out_features) < 0:
-            raise ArgumentError(f"Linear: sizes cannot be negative: {in_features}, {out_features}")
+        sizes, dtype = (in_features, out_features), F32 if dtype is None else exact_dtype(dtype)
+        if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+            raise ArgumentError(f"Linear: sizes are whole numbers that are not negative: {sizes}")
+        if dtype.kind != "f":
+            raise ArgumentError(f"Linear: weights are float32 or float64, not {dtype}")
         self.in_features, self.out_features = in_features, out_features
         name, bound = unique_name("linear"), 1 / math.sqrt(in_features or math.inf)
 
         def uniform(suffix: str, *shape: int) -> Parameter:
             values = generator().uniform(-bound, bound, shape)
-            return Parameter(values.astype(exact_dtype(dtype)), f"{name}.{suffix}")
+            return Parameter(values.astype(dtype), f"{name}.{suffix}")
 
         self.weight = uniform("w_0", in_features, out_features)
         self.bias = uniform("b_0", out_features) if bias else None
@@ -45,6 +56,8 @@ class Flatten(Module):
     def forward(self, x: TensorLike) -> Tensor:
         x = tensor(x)
         start, end = axis_index(self.start_dim, x.ndim), axis_index(self.end_dim, x.ndim) + 1
+        if start >= end:
+            raise ArgumentError(f"Flatten: start_dim comes after end_dim in {x.spec}")
         return x.reshape(*x.shape[:start], math.prod(x.shape[start:end]), *x.shape[end:])
 
 
@@ -60,7 +73,8 @@ class _FunctionLayer(Module):
             cls.function = function
             cls.signature = inspect.Signature([p for p in optional if p.default is not p.empty])
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, inplace: bool = False, **kwargs: Any) -> None:
+        """PyTorch's `inplace` changes nothing: the compiler decides that."""
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         for name, value in bound.arguments.items():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from fluid.arrays import as_array
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array
-from fluid.parameter import Parameter
+from fluid.parameter import Parameter, load
+from fluid.tape import RECORDER
 from fluid.watched import Watched
 
 
@@ -37,6 +38,36 @@ class Module(Watched):
         self._take_part()
         return self.forward(*args, **kwargs)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        is_demoted = isinstance(vars(self).get(name), Parameter) and not isinstance(
+            value, Parameter
+        )
+        # In a trace, `Watched` has more to say about it.
+        if is_demoted and value is not None and not RECORDER.get():
+            raise ArgumentError(
+                f"{type(self).__name__}.{name} is a Parameter, and would no longer be trained; "
+                "use its assign method, or set another Parameter"
+            )
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return self._described(())
+
+    def _described(self, parents: tuple[Module, ...]) -> str:
+        parents += (self,)
+        lines = [
+            f"({name}): {member._described(parents)}\n"
+            for name, member in self._own()
+            if isinstance(member, Module) and member not in parents
+        ]
+        settings = ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if isinstance(value, int | float | str) and name != "training" and name[0] != "_"
+        )
+        body = "\n" + textwrap.indent("".join(lines), "  ") if lines else settings
+        return f"{type(self).__name__}({body})"
+
     def _own(self) -> Iterator[tuple[str, Module | Parameter]]:
         for name, value in vars(self).items():
             yield from _members(name, value)
@@ -49,6 +80,14 @@ class Module(Watched):
                 yield prefix + name, member
                 if isinstance(member, Module):
                     yield from member._walk(f"{prefix}{name}.", seen)
+
+    def _every_name(self, parents: tuple[Module, ...] = ()) -> Iterator[tuple[str, Parameter]]:
+        """A shared parameter comes once for each way to reach it."""
+        for name, member in self._own():
+            if isinstance(member, Parameter):
+                yield name, member
+            elif member not in (path := (*parents, self)):
+                yield from ((f"{name}.{inner}", p) for inner, p in member._every_name(path))
 
     def children(self) -> list[Module]:
         return [member for _, member in self._own() if isinstance(member, Module)]
@@ -68,6 +107,13 @@ class Module(Watched):
     def parameters(self) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters()]
 
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        """Calls `function` on each module, children first."""
+        for child in self.children():
+            child.apply(function)
+        function(self)
+        return self
+
     def train(self, mode: bool = True) -> Self:
         for module in self.modules():
             module.training = mode
@@ -77,59 +123,54 @@ class Module(Watched):
         return self.train(False)
 
     def state_dict(self) -> dict[str, Array]:
-        """A copy of each parameter."""
-        return {name: parameter.numpy() for name, parameter in self.named_parameters()}
+        """A copy of each parameter, under each of its names."""
+        return {name: parameter.numpy() for name, parameter in self._every_name()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Checks every name and shape before it changes anything."""
-        own = dict(self.named_parameters())
-        if own.keys() != state.keys():
-            missing, extra = sorted(own.keys() - state.keys()), sorted(state.keys() - own.keys())
-            raise ArgumentError(f"load_state_dict: missing {missing}, unexpected {extra}")
-        arrays = {name: as_array(state[name], p.dtype) for name, p in own.items()}
-        for name, array in arrays.items():
-            if array.shape != own[name].shape:
-                raise ArgumentError(
-                    f"{name}: expected {own[name].spec}, but found shape {list(array.shape)}"
-                )
-        for name, array in arrays.items():
-            own[name].assign(array)
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Unless `strict`, names that only one side has are passed over."""
+        load({n: p for n, p in self._every_name() if strict or n in state}, state, strict)
 
 
 class ModuleList(Module):
     """Modules in order, named by their positions."""
 
     def __init__(self, modules: Iterable[Any] = ()) -> None:
-        self.length = 0
-        for module in modules:
+        self._length = 0
+        self.extend(modules)
+
+    def extend(self, modules: Iterable[Any]) -> Self:
+        for module in list(modules):
             self.append(module)
+        return self
 
     def append(self, module: Any) -> Self:
-        setattr(self, str(self.length), module)
-        self.length += 1
+        setattr(self, str(self._length), module)
+        self._length += 1
         return self
 
     def __len__(self) -> int:
-        return self.length
+        return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        return (getattr(self, str(index)) for index in range(self.length))
+        return (getattr(self, str(index)) for index in range(self._length))
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             part = type(self).__new__(type(self))
             ModuleList.__init__(part, list(self)[index])
             return part
-        return getattr(self, str(range(self.length)[index]))
+        return getattr(self, str(range(self._length)[index]))
 
     def __setitem__(self, index: int, module: Any) -> None:
-        setattr(self, str(range(self.length)[index]), module)
+        setattr(self, str(range(self._length)[index]), module)
 
 
 class Sequential(ModuleList):
     """Calls its modules, or plain functions, one after another."""
 
     def __init__(self, *modules: Any) -> None:
+        if odd := [type(module).__name__ for module in modules if not callable(module)]:
+            raise ArgumentError(f"Sequential takes modules, one per argument, but found {odd[0]}")
         super().__init__(modules)
 
     def forward(self, x: Any) -> Any:
