@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -20,7 +19,7 @@ from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.syntax import context
 from fluid.runtime.cache import Entry, cache_key, cached
 from fluid.runtime.executable import Executable, Slot, Stats
-from fluid.runtime.native import launcher_entry
+from fluid.runtime.native import building_launcher
 from fluid.runtime.threads import available_threads, thread_count
 from fluid.runtime.toolchain import build_library
 from fluid.tracer import Program
@@ -132,8 +131,7 @@ def build(program: Program, options: Options) -> Executable:
     if (executable := _loaded.get(key)) is None:
         keeps = {name: storage.keeps for name, storage in program.persistables.items()}
         # On an empty cache, the launcher builds while the passes run.
-        with ThreadPoolExecutor(1) as background:
-            background.submit(launcher_entry)
+        with building_launcher():
             entry = cached(key, lambda folder: _compile(program.module, keeps, options, folder))
         executable = _loaded[key] = Executable(entry, options.threads)
     return executable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import hashlib
 import importlib
@@ -71,12 +72,12 @@ def cache_key(*parts: object) -> str:
 def _read(path: Path) -> Entry | None:
     try:
         stored = path.read_bytes()
-    except FileNotFoundError:
+    except OSError:
         return None
     checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     if hashlib.sha256(path.name.encode() + content).digest() != checksum:
         return None
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         os.utime(path)
     description, _, library = content.partition(b"\n")
     return Entry(json.loads(description), library)
@@ -98,19 +99,27 @@ def _prune(folder: Path) -> None:
             Path(path).unlink(missing_ok=True)
 
 
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system releases this lock when its holder dies. It only saves building an entry twice."""
+    with path.open("ab") as file:
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def scratch_folder(folder: Path) -> tempfile.TemporaryDirectory[str]:
+    # NFS keeps a folder for as long as a library that was in it stays loaded.
+    return tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
+
+
 def cached(key: str, build: Callable[[Path], Entry]) -> Entry:
     """The entry under `key`. If it is absent or damaged, `build` makes it in a scratch folder."""
     with cache_folder() as folder:
         path = folder / f"{key}.entry"
         if entry := _read(path):
             return entry
-        from filelock import FileLock  # Slow to import, and a warm start does without it.
-
-        # The system releases this lock when its holder dies.
-        with (
-            FileLock(folder / f"{key[:2]}.lock"),
-            tempfile.TemporaryDirectory(dir=folder) as scratch,
-        ):
+        with _locked(folder / f"{key[:2]}.lock"), scratch_folder(folder) as scratch:
             if entry := _read(path):
                 return entry
             entry = build(Path(scratch))
@@ -118,6 +127,7 @@ def cached(key: str, build: Callable[[Path], Entry]) -> Entry:
             content = description.encode() + b"\n" + entry.library
             fresh = Path(scratch, "entry")
             fresh.write_bytes(hashlib.sha256(path.name.encode() + content).digest() + content)
+            fresh.chmod(0o600)
             fresh.replace(path)
         _prune(folder)
         return Entry(json.loads(description), entry.library)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -68,6 +69,8 @@ class Slot(NamedTuple):
 class Executable:
     def __init__(self, entry: Entry, threads: int) -> None:
         self.library, self.threads = load(entry.library), threads
+        # cffi would keep every library mapped for good.
+        weakref.finalize(self, ffi().dlclose, self.library).atexit = False
         self.source: str = entry.description["source"]
         self.stats = Stats(*entry.description["stats"])
         self.slots = [Slot(*slot) for slot in entry.description["slots"]]

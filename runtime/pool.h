@@ -17,6 +17,7 @@ typedef struct {
     _Alignas(128) atomic_int state;
     atomic_int sleepers;
     int parts;
+    uint64_t float_mode;
     fluid_phase phase;
     const void *frame;
     pthread_mutex_t mutex;
@@ -31,6 +32,23 @@ static int64_t nanoseconds(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
+
+// Rounding and the flushing of subnormals are set for each thread. Workers follow the caller, or a
+// result would depend on which thread took a part.
+#if defined(__x86_64__)
+static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3fu; }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+static uint64_t float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+static uint64_t float_mode(void) { return 0; }
+static void set_float_mode(uint64_t mode) { (void)mode; }
+#endif
 
 // Spins, then spins politely, then sleeps.
 static void await(mailbox *box, int state) {
@@ -74,9 +92,11 @@ static int claim(mailbox *box, int as) {
 
 static void *work(void *argument) {
     mailbox *const box = argument;
+    uint64_t mode = float_mode();
     for (;;) {
         await(box, OFFERED);
         if (!claim(box, RUNNING)) continue;
+        if (mode != box->float_mode) set_float_mode(mode = box->float_mode);
         box->phase(box->frame, (int)(box - mailboxes), box->parts);
         announce(box, IDLE);
     }
@@ -110,10 +130,11 @@ static void start_workers(int count) {
 
 static void pool_run(const fluid_pool *pool, fluid_phase phase, const void *frame) {
     const int parts = pool->threads;
+    const uint64_t mode = float_mode();
     if (workers < parts - 1) start_workers(parts - 1);
     for (int part = 1; part < parts; part++) {
         mailbox *const box = &mailboxes[part];
-        box->phase = phase, box->frame = frame, box->parts = parts;
+        box->phase = phase, box->frame = frame, box->parts = parts, box->float_mode = mode;
         announce(box, OFFERED);
     }
     phase(frame, 0, parts);

@@ -23,7 +23,9 @@ EPOCH = [object()]
 
 
 def invalidate() -> None:
-    EPOCH[0] = object()
+    # A call that has checked its assumptions must not lose this change, nor be upset by it.
+    with LOCK:
+        EPOCH[0] = object()
 
 
 def allocate(count: int, dtype: DType) -> Array:

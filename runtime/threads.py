@@ -12,24 +12,25 @@ from fluid.dialect.errors import ArgumentError
 MAX_THREADS = 256
 
 
-def _words(path: Path) -> list[str]:
+def _lines(path: Path) -> list[str]:
     try:
-        return path.read_text().split()
+        return path.read_text(errors="surrogateescape").splitlines()
     except OSError:
         return []
 
 
 def _quotas(root: Path) -> Iterator[float]:
     """The CPU quota of this process's cgroup and of each one above it, in both cgroup versions."""
-    for membership in _words(root / "proc/self/cgroup"):
+    for membership in _lines(root / "proc/self/cgroup"):
         _, controllers, group = [*membership.split(":", 2), "", ""][:3]
         if controllers and "cpu" not in controllers.split(","):
             continue
         own = Path(group.lstrip("/"))
         for level in (own, *own.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
+            # Version 1 always has a folder or link called cpu, whatever is mounted with it.
+            folder = root / "sys/fs/cgroup" / (controllers and "cpu") / level
             files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match [word for file in files for word in _words(folder / file)]:
+            match " ".join(line for file in files for line in _lines(folder / file)).split():
                 case [quota, period] if quota.isdigit():
                     yield int(quota) / int(period)
 

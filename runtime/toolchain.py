@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from fluid.dialect.errors import BuildError
@@ -44,33 +43,39 @@ def compiler_identity() -> list[object]:
     ]
 
 
-def _run(arguments: Sequence[str], output: str, folder: Path) -> str:
-    command = [*c_compiler(), *arguments, "-o", output]
+def _run(jobs: Mapping[str, Sequence[str]], folder: Path) -> None:
+    """Runs the compiler for each output file, with that file's arguments, all at the same time."""
+    commands = {output: [*c_compiler(), *jobs[output], "-o", output] for output in jobs}
+    with ExitStack() as running:
+        processes = [running.enter_context(_start(each, folder)) for each in commands.values()]
+        for (output, command), process in zip(commands.items(), processes, strict=True):
+            complaints, _ = process.communicate()
+            if process.returncode or not (folder / output).exists():
+                shown = f"{shlex.join(command)}\n{complaints[:4000]}"
+                raise BuildError(f"the C compiler failed: {shown}")
+
+
+def _start(command: Sequence[str], folder: Path) -> subprocess.Popen[str]:
     try:
-        done = subprocess.run(
+        return subprocess.Popen(
             command,
             cwd=folder,
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
         )
     except OSError as error:
         raise BuildError(f"cannot run the C compiler {command[0]}: {error.strerror}") from None
-    if done.returncode or not (folder / output).exists():
-        raise BuildError(f"the C compiler failed: {shlex.join(command)}\n{done.stderr[:4000]}")
-    return output
 
 
 def build_library(sources: Sequence[str], flags: Sequence[str], folder: Path) -> bytes:
     """Compiles the sources at the same time, and links them."""
-
-    def compile_unit(index: int, source: str) -> str:
+    objects = {}
+    for index, source in enumerate(sources):
         (folder / f"unit{index}.c").write_text(source, "utf-8")
-        return _run([*flags, "-fPIC", "-pipe", "-c", f"unit{index}.c"], f"unit{index}.o", folder)
-
-    with ThreadPoolExecutor(len(sources)) as compilers:
-        objects = list(compilers.map(compile_unit, itertools.count(), sources))
-    return (
-        folder / _run(["-shared", "-pthread", *objects, "-lm"], "program.so", folder)
-    ).read_bytes()
+        objects[f"unit{index}.o"] = [*flags, "-fPIC", "-pipe", "-c", f"unit{index}.c"]
+    _run(objects, folder)
+    _run({"program.so": ["-shared", "-pthread", *objects, "-lm"]}, folder)
+    return (folder / "program.so").read_bytes()
