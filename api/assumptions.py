@@ -6,37 +6,48 @@ those, in turn. So each such binding is recorded, and the trace holds while they
 
 from __future__ import annotations
 
-import dis
 import functools
+import inspect
 import operator
+import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fluid.bytecode import Mentions, all_names, mentions
 from fluid.dialect.spec import Array
+from fluid.parameter import Parameter
+from fluid.structure import MAX_DEPTH
 from fluid.tensors import Tensor
-from fluid.watched import Watched
+from fluid.watched import Watched, is_traced
 
 MISSING = object()
-# A larger array is compared only if NumPy is known to have computed something from some array.
+# A larger array is compared only if NumPy is known to have computed something from it, or from
+# some array.
 MAX_COMPARED_BYTES = 1 << 14
 
 _PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
-_CONTAINERS = (list, tuple, dict, set, frozenset)
+_MAPPINGS = (dict, UserDict, ChainMap, types.MappingProxyType)
+_CONTAINERS = (list, tuple, set, frozenset, deque, UserList, *_MAPPINGS)
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict"}
+_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict"}
 
 
-def same(a: object, b: object) -> bool:
-    """Identical, or plain values that are alike in type and bits."""
-    return a is b or (type(a) is type(b) and isinstance(a, _PLAIN) and repr(a) == repr(b))
+def same(a: Any, b: Any) -> bool:
+    """Identical, or plain values (or tuples of them) that are alike in type and bits."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return isinstance(a, _PLAIN) and repr(a) == repr(b)
 
 
 def _items(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+    return [*container, *(container.values() if isinstance(container, _MAPPINGS) else ())]
 
 
 def holds(container: Any, items: list[Any]) -> bool:
@@ -46,23 +57,24 @@ def holds(container: Any, items: list[Any]) -> bool:
     )
 
 
+def _is_structural(value: object, depth: int = 0) -> bool:
+    """Layers and parameters, which code finds without naming them, as `parameters()` does."""
+    if isinstance(value, _CONTAINERS) and depth < MAX_DEPTH:
+        return any(_is_structural(item, depth + 1) for item in _items(value))
+    return isinstance(value, Watched | Parameter) or callable(value)
+
+
 def _relevant(attributes: Mapping[str, Any], names: set[str] | None) -> dict[str, Any]:
-    structural = (Watched, Tensor, types.FunctionType, functools.partial, *_CONTAINERS)
     return {
         k: v
         for k, v in attributes.items()
-        if names is None or k in names or isinstance(v, structural)
+        if not is_traced(v) and (names is None or k in names or _is_structural(v))
     }
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
 def _package(thing: object) -> str:
+    while isinstance(thing, functools.partial):
+        thing = thing.func
     return (getattr(thing, "__module__", None) or "").partition(".")[0]
 
 
@@ -76,7 +88,10 @@ class Assumptions:
         self.namespace: dict[str, Any] = {"same": same, "holds": holds, "MISSING": MISSING}
         self.conditions: dict[str, None] = {}
         self._seen: dict[int, object] = {}
-        self._names: set[str] = set()
+        self._mentions = Mentions()
+        # What fluid's own methods read, which can only be an attribute of a module or optimizer.
+        self._fluid_names: set[str] = set()
+        self._bindings: list[tuple[str, Array]] = []
         self._reflects = False
         self._holders: list[object] = []
         self._arrays: list[Array] = []
@@ -102,26 +117,37 @@ class Assumptions:
         self.namespace[name := f"c{id(value):x}"] = value
         return name
 
-    def expect(self, expression: str, value: object) -> None:
-        name = self.constant(value)
-        test = f"{expression} is {name}"
-        self.conditions[
-            f"({test} or same({expression}, {name}))" if isinstance(value, _PLAIN) else test
-        ] = None
-        self._reach(value)
+    def expect(self, expression: str, value: object, name: str) -> None:
+        expected = self.constant(value)
+        test = f"{expression} is {expected}"
+        if isinstance(value, (*_PLAIN, tuple)):
+            test = f"({test} or same({expression}, {expected}))"
+        self.conditions[test] = None
+        self._reach(value, name)
 
-    def _reach(self, value: object) -> None:
+    def _reach(self, value: object, name: str = "") -> None:
+        if isinstance(value, np.ndarray):
+            self._bindings.append((name, value))
         if id(value) not in self._seen and not isinstance(value, (*_PLAIN, Tensor)):
             self._pending.append(value)
 
     def _attributes(self, holder: object) -> dict[str, Any]:
-        return _relevant(vars(holder), None if self._reflects else self._names)
+        names = self._mentions.names | self._fluid_names
+        return _relevant(vars(holder), None if self._reflects else names)
 
     def _is_library(self, thing: object, file: str | None) -> bool:
         is_installed = file is None or file.startswith((*_LIBRARY_FOLDERS, "<frozen"))
         return _package(thing) == "fluid" or (
             is_installed and _package(thing) not in self._own_packages
         )
+
+    def _is_reflected(self, holder: object) -> bool:
+        """Whether any attribute may be read. A library's objects lead on to all of its state."""
+        kind = holder if isinstance(holder, type) else type(holder)
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        is_bag = kind.__name__.endswith("Namespace") or isinstance(holder, types.ModuleType)
+        is_users = kind.__module__ == "__main__" or not self._is_library(kind, file)
+        return self._reflects and (is_bag or is_users or isinstance(holder, Watched))
 
     def _visit(self, value: Any) -> None:
         if id(value) in self._seen:
@@ -144,6 +170,8 @@ class Assumptions:
             parts = _items(value)
             if not isinstance(value, tuple | frozenset):
                 self.conditions[f"holds({self.constant(value)}, {self.constant(parts)})"] = None
+            if type(value) not in _CONTAINERS:
+                self._holders.append(value)
         elif isinstance(value, types.ModuleType):
             file = vars(value).get("__file__")
             if value.__name__.partition(".")[0] != "fluid" and not self._is_library(None, file):
@@ -152,40 +180,59 @@ class Assumptions:
             self._holders.append(value)
             if isinstance(value, Watched):
                 self._own_packages.add(_package(type(value)))
+                # A layer made from a function reads that function's arguments by name.
+                if isinstance(signature := getattr(value, "signature", None), inspect.Signature):
+                    self._fluid_names.update(signature.parameters)
         else:
             parts = [getattr(value, "__wrapped__", None)]
         for part in parts:
             self._reach(part)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        codes = list(_codes(function.__code__))
-        names = {name for code in codes for name in code.co_names}
-        if _package(function) == "fluid":
-            self._names |= names
-        if self._is_library(function, function.__code__.co_filename):
+        code, scope = function.__code__, function.__globals__
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        filled = {name: cell for name, cell in cells if cell != types.CellType()}
+        if self._is_library(function, code.co_filename):
+            if _package(function) == "fluid":
+                self._fluid_names |= all_names(code)
+            # It may be a wrapper around the user's code.
             self._reach(getattr(function, "__wrapped__", None))
+            for cell in filled.values():
+                if isinstance(cell.cell_contents, types.FunctionType | types.MethodType):
+                    self._reach(cell.cell_contents)
             return
-        self._names |= names
-        self._reflects |= not names.isdisjoint(_REFLECTION)
-        instructions = (each for code in codes for each in dis.get_instructions(code))
-        for name in {each.argval for each in instructions if each.opname == "LOAD_GLOBAL"}:
-            if name in function.__globals__:
-                self.expect(
-                    f"{self.constant(function.__globals__)}[{name!r}]", function.__globals__[name]
-                )
-        for cell in function.__closure__ or ():
-            if cell != types.CellType():
-                self.expect(f"{self.constant(cell)}.cell_contents", cell.cell_contents)
+        found = mentions(code)
+        self._mentions.update(found)
+        self._reflects |= not found.names.isdisjoint(_REFLECTION)
+        variables = [
+            (f"{self.constant(scope)}[{name!r}]", scope[name], name)
+            for name in sorted(found.globals & scope.keys())
+        ] + [
+            (f"{self.constant(cell)}.cell_contents", cell.cell_contents, name)
+            for name, cell in filled.items()
+        ]
+        for expression, value, name in variables:
+            # Each trace changes its own tally, which would otherwise void every other trace.
+            if name in found.consulted or type(value) not in (int, list):
+                self.expect(expression, value, name)
+        for name in found.imports:
+            self._reach(sys.modules.get(name))
         self._reach(function.__defaults__)
         self._reach(tuple((function.__kwdefaults__ or {}).values()))
 
     def _follow_attributes(self, holder: Any) -> None:
         own = getattr(holder, "__dict__", {})
+        names, reflects = self._mentions.names, self._is_reflected(holder)
         if isinstance(holder, Watched):
-            for value in self._attributes(holder).values():
-                self._reach(value)
+            names = names | self._fluid_names
+            for name, value in self._attributes(holder).items():
+                self._reach(value, name)
+        elif reflects and type(own) is dict and not isinstance(holder, types.ModuleType):
+            # An attribute that was looked for in vain may be added.
+            self.conditions[f"len({self.constant(own)}) == {len(own)}"] = None
         lineage = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
-        inherited = {k: v for kind in reversed(lineage[:-1]) for k, v in vars(kind).items()}
+        owners = {name: kind for kind in reversed(lineage[:-1]) for name in vars(kind)}
+        inherited = {name: vars(kind)[name] for name, kind in owners.items()}
         for name, value in (inherited | dict(own)).items():
             is_code = name not in own or isinstance(holder, type)
             is_code = (
@@ -193,13 +240,26 @@ class Assumptions:
                 and hasattr(value, "__get__")
                 and not isinstance(value, types.MemberDescriptorType)
             )
-            if is_code and name != "__init__" and (name in self._names or name.startswith("__")):
-                self._reach(value)
-            elif is_code or name.startswith("__") or not (name in self._names or self._reflects):
+            if is_code and name != "__init__" and (name in names or name.startswith("__")):
+                self._follow_method(lineage, name)
+            elif is_code or name.startswith("__") or not (name in names or reflects):
                 continue
-            elif not isinstance(holder, Watched) or name not in own:
+            elif not isinstance(holder, Watched) or (
+                name not in own and _package(owners[name]) != "fluid"
+            ):
                 lookup = f"getattr({self.constant(holder)}, {name!r}, MISSING)"
-                self.expect(lookup, getattr(holder, name, MISSING))
+                self.expect(lookup, getattr(holder, name, MISSING), name)
+
+    def _follow_method(self, lineage: Iterable[type], name: str) -> None:
+        """`super()` reaches every definition, and a notebook may replace any of the user's."""
+        for kind in lineage:
+            self._reach(method := vars(kind).get(name))
+            if (
+                isinstance(method, types.FunctionType)
+                and (name == "__call__" or not name.startswith("__"))
+                and not self._is_library(method, method.__code__.co_filename)
+            ):
+                self.expect(f"{self.constant(kind)}.{name}", method, name)
 
     def _watch_arrays(self, borrowed: list[Array]) -> None:
         """A borrowed array is read afresh, but what NumPy computed from one is frozen."""
@@ -208,10 +268,10 @@ class Assumptions:
             return any(np.may_share_memory(array, other) for other in others)
 
         any_derived = not all(overlaps(array, self._arrays) for array in borrowed if array.size)
+        examined = {id(a) for name, a in self._bindings if self._mentions.examines(name, a.ndim)}
         for array in self._arrays:
-            if any_derived or (
-                array.nbytes <= MAX_COMPARED_BYTES and not overlaps(array, borrowed)
-            ):
+            is_unexplained = array.nbytes <= MAX_COMPARED_BYTES and not overlaps(array, borrowed)
+            if any_derived or is_unexplained or id(array) in examined:
                 self.conditions[
                     f"{self.constant(array)}.tobytes() == {self.constant(array.tobytes())}"
                 ] = None

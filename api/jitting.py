@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -13,16 +13,17 @@ import numpy as np
 from fluid.arrays import as_array
 from fluid.assumptions import Assumptions
 from fluid.building import Options
-from fluid.dialect.errors import ArgumentError
+from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.spec import F64, Spec, spec_of
 from fluid.native_function import NativeFunction
 from fluid.parameter import Parameter
 from fluid.runtime.storage import Borrowed
 from fluid.structure import flatten, unflatten
-from fluid.tape import RECORDER
+from fluid.tape import RECORDER, Node
 from fluid.tensors import Tensor, tensor
 from fluid.tracer import Program, Trace
 from fluid.variant import Fixed, Leaf, Variant
+from fluid.watched import is_traced
 
 PREFIXES = ("feed_", "fetch_", "t_")
 
@@ -35,6 +36,19 @@ def _positional_names(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+def _result(label: str, value: object) -> Node | Fixed:
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return tensor(value).node
+    parts = value if isinstance(value, list | tuple | set) else ()
+    named = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    if isinstance(value, Iterator) or any(map(is_traced, (*parts, *named.values()))):
+        raise TraceError(
+            f"{label}: cannot return tensors inside a {type(value).__name__}; "
+            "use tuples, named tuples, lists and dicts"
+        )
+    return Fixed(value)
+
+
 class Call:
     """A call's arguments, as leaves that are ready for the launcher."""
 
@@ -45,7 +59,8 @@ class Call:
             flatten(value, leaves, label) for value, label in zip(args, labels, strict=True)
         )
         self.kwargs = tuple(
-            (name, flatten(value, leaves, f"{name}=")) for name, value in kwargs.items()
+            (name, flatten(value, leaves, f"{name}=" if name in labels else name))
+            for name, value in kwargs.items()
         )
         self.kinds: dict[str, Leaf] = {}
         self.values: list[Any] = []
@@ -57,7 +72,7 @@ class Call:
                     kind = spec_of(value)
                 except ArgumentError as error:
                     raise ArgumentError(f"argument {label}: {error}") from None
-            self.kinds[label.rstrip("=")] = kind
+            self.kinds[label] = kind
             self.values.append(value)
 
     @property
@@ -83,10 +98,7 @@ class Call:
             kwargs = {name: unflatten(outline, inputs) for name, outline in self.kwargs}
             outputs: dict[str, Any] = {}
             outline = flatten(function(*args, **kwargs), outputs, "result")
-            is_data = Tensor | np.ndarray | np.generic
-            results = [
-                tensor(x).node if isinstance(x, is_data) else Fixed(x) for x in outputs.values()
-            ]
+            results = [_result(*output) for output in outputs.items()]
         finally:
             RECORDER.reset(token)
         program = recording.finish([r for r in results if not isinstance(r, Fixed)], prefixes)

@@ -16,6 +16,7 @@ from fluid.variant import MISS, Variant
 # The least recently used are dropped. They come back from the disk cache.
 MAX_SIGNATURES = 128
 MAX_VARIANTS_EACH = 8
+MAX_ATTEMPTS = 8
 
 _tracing = RECORDER.get
 
@@ -41,20 +42,24 @@ class NativeFunction(ABC):
     ) -> Any:
         """`is_flat` says that the arguments are the leaves, so the next call can skip this."""
         with LOCK:
-            variants = self._variants[key] = self._variants.pop(key, [])
-            variant = next((each for each in variants if each.is_current()), None) or make()
-            variants[:] = [variant, *(each for each in variants if each is not variant)][
-                :MAX_VARIANTS_EACH
-            ]
-            if len(self._variants) > MAX_SIGNATURES:
-                del self._variants[next(iter(self._variants))]
-            variant.prepare()
-            self._latest = variant
-            if is_flat:
-                self._run = variant.run
-            if (result := variant.run(leaves)) is MISS:
-                raise ArgumentError("something that the function reads changed during the call")
-            return result
+            # Another thread may rebind a name between the choice and the call.
+            for _ in range(MAX_ATTEMPTS):
+                variant = self._latest = self._choose(key, make)
+                if is_flat:
+                    self._run = variant.run
+                if (result := variant.run(leaves)) is not MISS:
+                    return result
+        raise ArgumentError("something that the function reads keeps changing during the call")
+
+    def _choose(self, key: Hashable, make: Callable[[], Variant]) -> Variant:
+        known = self._variants.get(key, [])
+        variant = next((each for each in known if each.is_current()), None) or make()
+        others = [each for each in self._variants.pop(key, []) if each is not variant]
+        self._variants[key] = [variant, *others][:MAX_VARIANTS_EACH]
+        if len(self._variants) > MAX_SIGNATURES:
+            del self._variants[next(iter(self._variants))]
+        variant.prepare()
+        return variant
 
     @property
     def _executable(self) -> Executable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from fluid.dialect.errors import ArgumentError
 Outline = tuple[Any, ...] | None
 
 MAX_DEPTH = 32
+_DICTS = (dict, OrderedDict)
 
 
 def flatten(tree: Any, leaves: dict[str, Any], path: str) -> Outline:
@@ -18,7 +20,7 @@ def flatten(tree: Any, leaves: dict[str, Any], path: str) -> Outline:
     is_sequence = type(tree) in (tuple, list) or (
         isinstance(tree, tuple) and hasattr(tree, "_fields")
     )
-    if not is_sequence and type(tree) is not dict:
+    if not is_sequence and type(tree) not in _DICTS:
         leaves[path] = tree
         return None
     if path.count("[") > MAX_DEPTH:
@@ -35,4 +37,4 @@ def unflatten(outline: Any, leaves: Iterator[Any]) -> Any:
     kind, children = outline
     items = {key: unflatten(child, leaves) for key, child in children}
     make: Callable[..., Any] = getattr(kind, "_make", kind)
-    return items if kind is dict else make(items.values())
+    return make(items if kind in _DICTS else items.values())

@@ -8,17 +8,23 @@ from fluid.tape import RECORDER
 from fluid.tensors import Tensor
 
 
+def is_traced(value: object) -> bool:
+    """A tensor that a trace made. Once that trace has ended, nothing can read it."""
+    return type(value) is Tensor and value._node.step.recorder is not None
+
+
 class Watched:
     """Announces each change, so that calls need not compare its attributes until there is one."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        replaces_tensor = isinstance(vars(self).get(name), Tensor) and type(value) is Tensor
-        if replaces_tensor and RECORDER.get():
+        old = vars(self).get(name)
+        replaces_state = isinstance(old, Tensor) and not is_traced(old) and type(value) is Tensor
+        if replaces_state and RECORDER.get():
             raise TraceError(
                 f"setting {type(self).__name__}.{name} would happen only while tracing; "
                 "keep state that changes in a Parameter, and use its assign method"
             )
-        is_new = name not in vars(self) or vars(self)[name] is not value
+        is_new = name not in vars(self) or old is not value
         is_property = isinstance(getattr(type(self), name, None), property)
         super().__setattr__(name, value)
         if is_new and not is_property:
