@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from fluid.arrays import as_array
 from fluid.assumptions import Assumptions
@@ -21,7 +22,7 @@ from fluid.dialect.sizes import Size
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.native_function import NativeFunction
 from fluid.parameter import Parameter
-from fluid.runtime.storage import Storage
+from fluid.runtime.storage import LOCK, Storage
 from fluid.tape import RECORDER
 from fluid.tracer import Program
 from fluid.variant import Leaf, Variant
@@ -33,10 +34,25 @@ def _storage(name: str, spec: Spec, values: Mapping[str, Any]) -> Storage:
             f"persistable {name!r} needs a value: pass persistables={{{name!r}: array}}"
         )
     value = values[name].storage if isinstance(values[name], Parameter) else values[name]
-    storage = value if isinstance(value, Storage) else Storage.holding(as_array(value, spec.dtype))
+    try:
+        is_shared = isinstance(value, Storage)
+        storage: Storage = value if is_shared else Storage.holding(as_array(value, spec.dtype))
+    except ArgumentError as error:
+        raise ArgumentError(f"persistable {name!r}: {error}") from None
     if storage.spec != spec:
         raise ArgumentError(f"persistable {name!r}: expected {spec}, but found {storage.spec}")
     return storage
+
+
+def _names(values: Sequence[SSAValue], prefix: str) -> list[str]:
+    """A value without a name goes by its position, unless another has taken that name."""
+    names = [value.name_hint or "" for value in values]
+    for index in [index for index, name in enumerate(names) if not name]:
+        name = f"{prefix}{index}"
+        while name in names:
+            name += "_"
+        names[index] = name
+    return names
 
 
 def _read_program(source: str | os.PathLike[str], values: Mapping[str, Any]) -> Program:
@@ -58,10 +74,7 @@ def _read_program(source: str | os.PathLike[str], values: Mapping[str, Any]) -> 
         raise ArgumentError(f"the program has no persistable {min(unknown)!r}")
     if len(set(map(id, storages.values()))) < len(storages):
         raise ArgumentError("one Parameter is given for two persistables")
-    feeds, fetches = (
-        [value.name_hint or f"{prefix}{index}" for index, value in enumerate(part)]
-        for prefix, part in (("arg", signature.feeds), ("result", signature.fetches))
-    )
+    feeds, fetches = _names(signature.feeds, "arg"), _names(signature.fetches, "result")
     return Program(module, feeds, fetches, storages)
 
 
@@ -74,7 +87,8 @@ class Compiled(NativeFunction):
         feeds = Signature(entry_function(program.module)).feeds
         self._specs = dict(zip(program.feeds, map(value_spec, feeds), strict=True))
         if not any(isinstance(dim, Size) for spec in self._specs.values() for dim in spec.shape):
-            self._latest = self._variant(dict(self._specs), {})
+            with LOCK:
+                self._latest = self._variant(dict(self._specs), {})
             self._variants[()] = [self._latest]
 
     @property
@@ -149,6 +163,9 @@ def compile(
     Text holds no weights: `persistables` gives each an array to copy, or a Parameter to share.
     """
     options = Options.checked(target, threads, precision, passes)
+    if not isinstance(persistables, Mapping | None):
+        found = type(persistables).__name__
+        raise ArgumentError(f"persistables must be a dict from names to values, not a {found}")
     if isinstance(source, Program):
         if persistables:
             raise ArgumentError("a traced Program already has its persistables")
