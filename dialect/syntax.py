@@ -9,10 +9,18 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    FileLineColLoc,
+    IntAttr,
+    ModuleOp,
+    StringAttr,
+    UnknownLoc,
+)
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.parser import Parser
@@ -62,6 +70,15 @@ def blaming(op: Operation) -> Iterator[None]:
         raise ProgramError(f"{place(op)}: error: {str(error).splitlines()[0]}") from None
 
 
+class _Element(Parser._TensorLiteralElement):
+    """xDSL prints NaN and infinity in `dense<...>` as bits, but reads those back as a number."""
+
+    def to_type(self, parser: Any, type: Any) -> Any:
+        if isinstance(self.value, int) and isinstance(type, AnyFloat) and "0x" in self.span.text:
+            return type.unpack(self.value.to_bytes(type.compile_time_size, "little"), 1)[0]
+        return super().to_type(parser, type)
+
+
 class _LocatingParser(Parser):
     def __init__(self, text: str, name: str, first_line: int) -> None:
         self.file, self.first_line = name, first_line
@@ -102,6 +119,10 @@ class _LocatingParser(Parser):
         if self.forward_ssa_references:
             raise self.error(start, f"%{min(self.forward_ssa_references)} is not defined here")
         return op
+
+    def _parse_tensor_literal_element(self) -> _Element:
+        element = super()._parse_tensor_literal_element()
+        return _Element(element.is_negative, element.value, element.span)
 
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
         super()._register_ssa_definition(name, values, span)
