@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.spec import BOOL, F32, F64, I32, I64, Array, DType
+from fluid.dialect.spec import BOOL, F32, F64, I32, I64, Array, DType, Spec, spec_of
+from fluid.runtime.dlpack import DeviceFeed, is_on_device
+from fluid.runtime.executable import OnDevice
 
 
 def working_dtype(dtype: Any) -> DType:
@@ -48,3 +50,13 @@ def as_array(data: Any, dtype: DType | None = None) -> Array:
             f"expected {dtype} data, but found {array.dtype} values that do not fit"
         )
     return converted
+
+
+def as_feed(data: Any, for_gpu: bool, dtype: DType | None = None) -> tuple[Any, Spec | OnDevice]:
+    """`data` as the launcher takes it, and what kind of feed that is."""
+    if not for_gpu or not is_on_device(data):
+        return (array := as_array(data, dtype)), spec_of(array)
+    feed = DeviceFeed(data)
+    if dtype is not None and feed.spec.dtype != dtype:
+        raise ArgumentError(f"expected {dtype} data, but found {feed.spec} on the GPU")
+    return feed, OnDevice(feed.spec)

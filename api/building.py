@@ -12,45 +12,33 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
 from fluid.dialect.attributes import noted_int, noted_str, value_spec
-from fluid.dialect.cpus import Cpu, host_cpu
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.kernel import CheckOp, KernelOp
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.syntax import context
 from fluid.runtime.cache import Entry, cache_key, cached
 from fluid.runtime.executable import Executable, Slot, Stats
-from fluid.runtime.native import building_launcher
-from fluid.runtime.threads import available_threads, thread_count
-from fluid.runtime.toolchain import build_library
+from fluid.targets import Target, target_named
 from fluid.tracer import Program
 from fluid.transforms.optional import OPTIONAL_PASSES
 
 
 @dataclass(frozen=True)
 class Options:
-    cpu: Cpu
-    threads: int
+    target: Target
     passes: tuple[str, ...]
 
     @staticmethod
     def checked(
         target: str, threads: int | None, precision: str, passes: Sequence[str] | None
     ) -> Options:
-        for name, value, known in (("target", target, "cpu"), ("precision", precision, "f32")):
-            if value != known:
-                raise ArgumentError(f"{name} must be {known!r}, not {value!r}")
-        chosen = (
-            OPTIONAL_PASSES
-            if passes is None
-            else (passes,)
-            if isinstance(passes, str)
-            else tuple(passes)
-        )
+        listed = [passes] if isinstance(passes, str) else passes
+        chosen = tuple(OPTIONAL_PASSES if listed is None else listed)
         if unknown := [name for name in chosen if name not in OPTIONAL_PASSES]:
             raise ArgumentError(
                 f"{unknown[0]!r} is not one of the optional passes: {', '.join(OPTIONAL_PASSES)}"
             )
-        return Options(host_cpu(), thread_count(threads), chosen)
+        return Options(target_named(target, threads, precision), chosen)
 
 
 def _fingerprint(program: Program) -> str:
@@ -81,9 +69,7 @@ def _fingerprint(program: Program) -> str:
 def _compile(
     module: ModuleOp, keeps: Mapping[str, frozenset[str]], options: Options, folder: Path
 ) -> Entry:
-    # A warm start never loads the passes or the emitter.
-    from fluid.codegen.c_program import CSource, scratch_bytes
-    from fluid.transforms.function_pass import Machine
+    # A warm start never loads the passes.
     from fluid.transforms.pipeline import pipeline
 
     function = entry_function(module).clone()
@@ -91,19 +77,22 @@ def _compile(
     for persistable in signature.persistables:
         persistable.keeps = tuple(sorted(keeps[persistable.name]))
     signature.write()
-    Machine(options.cpu, options.threads).mark(function)
+    options.target.machine().mark(function)
     for each in pipeline(options.passes):
         each.apply(ctx, module)
-    source = CSource(function)
+    source, library = options.target.build(function, folder)
 
     ops, numbers = list(function.body.block.ops), {name: n for n, name in enumerate(keeps)}
     kernels = [op for op in ops if isinstance(op, KernelOp)]
+    library_calls = sum("library" in op.attributes for op in kernels)
+    generated = {noted_int(op, "phase") for op in ops if "team" in op.attributes}
     stats = Stats(
+        launches=len(generated) + library_calls,
         kernels=len(kernels),
         phases=len({noted_int(op, "phase") for op in kernels}),
         arena_bytes=noted_int(function, "fluid.arena_bytes"),
         peak_live_bytes=noted_int(function, "fluid.peak_live_bytes"),
-        scratch_bytes=scratch_bytes(function),
+        scratch_bytes=noted_int(function, "fluid.scratch_bytes"),
     )
     slots = [
         Slot(
@@ -118,20 +107,18 @@ def _compile(
         for op in ops
         if isinstance(op, CheckOp)
     ]
-    description = {"source": str(source), "stats": stats, "slots": slots, "checks": checks}
-    units = source.units(available_threads())
-    return Entry(description, build_library(units, options.cpu.compiler_flags, folder))
+    description = {"source": source, "stats": stats, "slots": slots, "checks": checks}
+    return Entry(description, library)
 
 
 _loaded: WeakValueDictionary[str, Executable] = WeakValueDictionary()
 
 
 def build(program: Program, options: Options) -> Executable:
-    key = cache_key(_fingerprint(program), options)
+    key = cache_key(options.target.compiler(), _fingerprint(program), options)
     if (executable := _loaded.get(key)) is None:
         keeps = {name: storage.keeps for name, storage in program.persistables.items()}
-        # On an empty cache, the launcher builds while the passes run.
-        with building_launcher():
+        with options.target.meanwhile():
             entry = cached(key, lambda folder: _compile(program.module, keeps, options, folder))
-        executable = _loaded[key] = Executable(entry, options.threads)
+        executable = _loaded[key] = options.target.load(entry)
     return executable

@@ -11,7 +11,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from fluid.arrays import as_array
+from fluid.arrays import as_array, as_feed
 from fluid.assumptions import Assumptions
 from fluid.building import Options
 from fluid.dialect import syntax
@@ -19,7 +19,7 @@ from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.sizes import Size
-from fluid.dialect.spec import Array, Spec, spec_of
+from fluid.dialect.spec import Array, Spec
 from fluid.native_function import NativeFunction
 from fluid.parameter import Parameter
 from fluid.runtime.storage import LOCK, Storage
@@ -89,7 +89,7 @@ class Compiled(NativeFunction):
         if not any(isinstance(dim, Size) for spec in self._specs.values() for dim in spec.shape):
             with LOCK:
                 self._latest = self._variant(dict(self._specs), {})
-            self._variants[()] = [self._latest]
+            self._variants[tuple(self._specs.values())] = [self._latest]
 
     @property
     def persistables(self) -> dict[str, Array]:
@@ -109,31 +109,32 @@ class Compiled(NativeFunction):
                 f"expected the arguments ({', '.join(self._specs)}), but got {found}"
             )
         sizes: dict[str, int] = {}
-        arrays = {name: self._convert(name, (given | kwargs)[name], sizes) for name in self._specs}
-        for name, array in arrays.items():
+        feeds = {name: self._convert(name, (given | kwargs)[name], sizes) for name in self._specs}
+        for name, (_, _, actual) in feeds.items():
             spec = self._specs[name]
-            if array.shape != tuple(
+            if actual.shape != tuple(
                 d.substitute(sizes) if isinstance(d, Size) else d for d in spec.shape
             ):
-                raise ArgumentError(f"argument {name}: expected {spec}, but found {spec_of(array)}")
-        leaves: dict[str, Leaf] = {name: spec_of(array) for name, array in arrays.items()}
-        key = tuple(sizes.values())
+                raise ArgumentError(f"argument {name}: expected {spec}, but found {actual}")
+        leaves = {name: leaf for name, (_, leaf, _) in feeds.items()}
+        values = [value for value, _, _ in feeds.values()]
         return self._call_variant(
-            key, list(arrays.values()), lambda: self._variant(leaves, sizes), True
+            tuple(leaves.values()), values, lambda: self._variant(leaves, sizes), True
         )
 
-    def _convert(self, name: str, data: Any, sizes: dict[str, int]) -> Array:
+    def _convert(self, name: str, data: Any, sizes: dict[str, int]) -> tuple[Any, Leaf, Spec]:
         spec = self._specs[name]
         try:
-            array = as_array(data, spec.dtype)
+            value, leaf = as_feed(data, self.options.target.is_gpu, spec.dtype)
         except ArgumentError as error:
             raise ArgumentError(f"argument {name}: {error}") from None
-        if array.ndim != len(spec.shape):
-            raise ArgumentError(f"argument {name}: expected {spec}, but found {spec_of(array)}")
-        for dim, actual in zip(spec.shape, array.shape, strict=True):
+        found = leaf if isinstance(leaf, Spec) else leaf.spec
+        if len(found.shape) != len(spec.shape):
+            raise ArgumentError(f"argument {name}: expected {spec}, but found {found}")
+        for dim, actual in zip(spec.shape, found.fixed_shape, strict=True):
             if isinstance(dim, Size) and str(dim).isidentifier():
                 sizes.setdefault(str(dim), actual)
-        return array
+        return value, leaf, found
 
     def _variant(self, feeds: dict[str, Leaf], sizes: dict[str, int]) -> Variant:
         program = self.program

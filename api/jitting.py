@@ -10,13 +10,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from fluid.arrays import as_array
+from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
 from fluid.building import Options
 from fluid.dialect.errors import ArgumentError, TraceError
-from fluid.dialect.spec import F64, Spec, spec_of
+from fluid.dialect.spec import F64, Spec
 from fluid.native_function import NativeFunction
 from fluid.parameter import Parameter
+from fluid.runtime.dlpack import is_on_device
+from fluid.runtime.executable import OnDevice
 from fluid.runtime.storage import Borrowed
 from fluid.structure import flatten, unflatten
 from fluid.tape import RECORDER, Node
@@ -52,7 +54,9 @@ def _result(label: str, value: object) -> Node | Fixed:
 class Call:
     """A call's arguments, as leaves that are ready for the launcher."""
 
-    def __init__(self, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any], for_gpu: bool = False
+    ) -> None:
         leaves: dict[str, Any] = {}
         labels = [*names[: len(args)], *map(str, range(len(names), len(args)))]
         self.args = tuple(
@@ -66,10 +70,10 @@ class Call:
         self.values: list[Any] = []
         for label, value in leaves.items():
             kind: Leaf = float if type(value) is float else Fixed(value)
-            if hasattr(type(value), "__array__") and not isinstance(value, Parameter | np.str_):
+            is_array = hasattr(type(value), "__array__") or is_on_device(value)
+            if is_array and not isinstance(value, Parameter | np.str_):
                 try:
-                    value = as_array(value)
-                    kind = spec_of(value)
+                    value, kind = as_feed(value, for_gpu)
                 except ArgumentError as error:
                     raise ArgumentError(f"argument {label}: {error}") from None
             self.kinds[label] = kind
@@ -112,7 +116,8 @@ class Call:
     def _stand_in(recording: Trace, label: str, kind: Leaf) -> object:
         if isinstance(kind, Fixed):
             return kind.value
-        stand_in = Tensor(recording.feed(kind if isinstance(kind, Spec) else Spec((), F64), label))
+        spec = kind.spec if isinstance(kind, OnDevice) else kind
+        stand_in = Tensor(recording.feed(spec if isinstance(spec, Spec) else Spec((), F64), label))
         stand_in.is_weak = kind is float
         return stand_in
 
@@ -145,7 +150,7 @@ class Jitted(NativeFunction):
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if RECORDER.get():
             return self._function(*args, **kwargs)
-        call = Call(self._names, args, kwargs)
+        call = Call(self._names, args, kwargs, self.options.target.is_gpu)
         is_flat = not kwargs and not any(call.args)
         return self._call_variant(call.key, call.values, lambda: self._variant(call), is_flat)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluid.building import Options
 from fluid.dialect.errors import ArgumentError
-from fluid.runtime.executable import Executable, Stats
+from fluid.runtime.executable import Executable, OnDevice, Stats
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER
 from fluid.variant import MISS, Variant
@@ -24,7 +24,7 @@ _tracing = RECORDER.get
 class NativeFunction(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._variants: dict[Hashable, list[Variant]] = {}
+        self._variants: dict[object, list[Variant]] = {}
         self._latest: Variant | None = None
         self._run: Callable[[Sequence[Any]], Any] = lambda _: MISS
 
@@ -38,20 +38,20 @@ class NativeFunction(ABC):
         return result
 
     def _call_variant(
-        self, key: Hashable, leaves: Sequence[Any], make: Callable[[], Variant], is_flat: bool
+        self, key: object, leaves: Sequence[Any], make: Callable[[], Variant], is_flat: bool
     ) -> Any:
         """`is_flat` says that the arguments are the leaves, so the next call can skip this."""
         with LOCK:
             # Another thread may rebind a name between the choice and the call.
             for _ in range(MAX_ATTEMPTS):
                 variant = self._latest = self._choose(key, make)
-                if is_flat:
+                if is_flat and not any(isinstance(feed, OnDevice) for feed in variant.feeds):
                     self._run = variant.run
                 if (result := variant.run(leaves)) is not MISS:
                     return result
         raise ArgumentError("something that the function reads keeps changing during the call")
 
-    def _choose(self, key: Hashable, make: Callable[[], Variant]) -> Variant:
+    def _choose(self, key: object, make: Callable[[], Variant]) -> Variant:
         known = self._variants.get(key, [])
         variant = next((each for each in known if each.is_current()), None) or make()
         others = [each for each in self._variants.pop(key, []) if each is not variant]
@@ -74,5 +74,5 @@ class NativeFunction(ABC):
 
     @property
     def source(self) -> str:
-        """The C that ran last."""
+        """The C or CUDA that ran last."""
         return self._executable.source

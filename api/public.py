@@ -9,6 +9,7 @@ from fluid.jitting import jit as jit
 from fluid.jitting import trace as trace
 from fluid.parameter import Parameter as Parameter
 from fluid.randomness import seed as seed
+from fluid.runtime.dlpack import DeviceArray as DeviceArray
 from fluid.tensors import Tensor as Tensor
 from fluid.tensors import tensor as tensor
 from fluid.tracer import Program as Program

@@ -13,7 +13,8 @@ from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import IndexRangeError, OutOfMemoryError
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Spec
-from fluid.runtime.executable import Binding, Executable
+from fluid.runtime.dlpack import DeviceArray
+from fluid.runtime.executable import Executable, OnDevice
 from fluid.runtime.storage import EPOCH, LOCK, Borrowed
 from fluid.structure import unflatten
 from fluid.tracer import Program
@@ -28,8 +29,8 @@ class Fixed(NamedTuple):
     value: object
 
 
-# An array of this spec, a Python float, or a fixed value.
-Leaf = Spec | type[float] | Fixed
+# An array of this spec, on the host or the GPU, a Python float, or a fixed value.
+Leaf = Spec | OnDevice | type[float] | Fixed
 
 # Written out for each variant, since a loop over its arguments would cost more than a small step.
 _RUN = """
@@ -47,7 +48,7 @@ def run(arguments):
     with LOCK:
         if EPOCH[0] is not epoch:
             return MISS
-        {refreshes}
+        {preparations}
         status = launch(call, id(values))
     if status:
         return MISS if status < 0 else fail(status, values)
@@ -68,7 +69,8 @@ class Variant:
         self.storages = list(program.persistables.values())
         self.labels = [label for label, leaf in arguments.items() if not isinstance(leaf, Fixed)]
         self.feeds = [
-            arguments[label] if arguments[label] is not float else None for label in self.labels
+            leaf if isinstance(leaf, Spec | OnDevice) else None
+            for leaf in map(arguments.get, self.labels)
         ]
         self.fetches = [value_spec(x) for x in Signature(entry_function(program.module)).fetches]
         self.namespace: dict[str, Any] = {}
@@ -76,9 +78,9 @@ class Variant:
         self._bind(build(program, options))
 
     def _bind(self, executable: Executable) -> None:
-        feeds = [feed if isinstance(feed, Spec) else None for feed in self.feeds]
-        self.binding = Binding(executable, feeds, self.fetches)
-        self.namespace |= {"launch": self.binding.launch, "call": self.binding.call, "epoch": None}
+        self.binding = binding = executable.bind(self.feeds, self.fetches)
+        self.namespace |= {"launch": binding.launch, "call": binding.call, "epoch": None}
+        self.namespace["point_at_arrays"] = binding.point_at_arrays
 
     def _write_run(
         self, arguments: list[Leaf], outline: Hashable, results: Sequence[Leaf]
@@ -91,7 +93,14 @@ class Variant:
             else:
                 values.append(f"a{index}")
         fetched = iter(range(len(values), len(values) + len(self.fetches)))
-        values += [f"empty({spec.shape}, {constant(spec.dtype)})" for spec in self.fetches]
+        preparations = [
+            f"{constant(s)}.refresh()" for s in self.storages if isinstance(s, Borrowed)
+        ]
+        if any(isinstance(feed, OnDevice) for feed in self.feeds):
+            values += [f"{constant(DeviceArray)}({constant(spec)})" for spec in self.fetches]
+            preparations.append("point_at_arrays(values)")
+        else:
+            values += [f"empty({spec.shape}, {constant(spec.dtype)})" for spec in self.fetches]
         leaves = [
             constant(r.value) if isinstance(r, Fixed) else f"values[{next(fetched)}]"
             for r in results
@@ -101,12 +110,11 @@ class Variant:
             (returned,) = leaves
         elif outline != (tuple, tuple((index, None) for index in range(len(leaves)))):
             returned = f"unflatten({constant(outline)}, iter({returned}))"
-        staged = [s for s in self.storages if isinstance(s, Borrowed) and not s.is_direct]
         source = _RUN.format(
             names=f"[{', '.join(f'a{index}' for index in range(len(arguments)))}]",
             conditions=" and ".join(conditions) or "True",
             values="".join(f"{value}, " for value in values),
-            refreshes="; ".join(f"{constant(storage)}.refresh()" for storage in staged),
+            preparations="; ".join(preparations),
             results=returned,
         )
         self.namespace |= self.assumptions.namespace
@@ -140,9 +148,10 @@ class Variant:
             self.namespace["epoch"] = EPOCH[0]
 
     def _fail(self, status: int, values: Sequence[Any]) -> NoReturn:
+        self.binding.raise_if_device_failed(status)
         message, subject = self.binding.executable.checks[status - 1]
         if subject is not None:
-            found = np.asarray(values[subject])
-            span = f"it runs from {found.min()} to {found.max()}"
-            message = f"argument {self.labels[subject]}: {message}, but {span}"
+            message = f"argument {self.labels[subject]}: {message}"
+            if isinstance(found := values[subject], np.ndarray):
+                message += f", but it runs from {found.min()} to {found.max()}"
         raise IndexRangeError(message)

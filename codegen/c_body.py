@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -42,7 +43,7 @@ def is_pointer(value: SSAValue) -> bool:
     return not isinstance(value.owner, IotaOp)
 
 
-class Body:
+class Body(ABC):
     """Emits each value where it is first asked for, and reuses it within that scope."""
 
     def __init__(self, op: KernelOp, out: Writer) -> None:
@@ -72,6 +73,9 @@ class Body:
             if access.sections:
                 ends = ", ".join(map(str, access.sections))
                 out(f"static const int64_t ends{index}[] = {{{ends}}};")
+
+    @abstractmethod
+    def emit(self) -> None: ...
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fluid.codegen.c_body import Body, c_type, position
 from fluid.codegen.expressions import expression
 from fluid.codegen.writer import Writer, scaled, total
 from fluid.dialect.attributes import noted_int, noted_ints, value_spec
+from fluid.dialect.indexing import pairs
 from fluid.dialect.kernel import KernelOp
 from fluid.dialect.spec import F32, F64
 
 # A longer epilogue, or one at an edge, stays a loop: unrolling it costs more compile time than the
 # tile's trip through memory costs at run time.
 MAX_UNROLLED_EPILOGUE = 8
-
-
-def pairs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
-    return zip(numbers[::2], numbers[1::2], strict=True)
 
 
 class Contraction(Body):

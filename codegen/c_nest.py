@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
@@ -30,10 +29,7 @@ class Nest(Body):
             after = max((self.stage[x] for x in inner.operands), default=0)
             self.stage |= dict.fromkeys(inner.results, after + isinstance(inner, ReduceOp))
         self.reductions = [inner for inner in op.body.ops if isinstance(inner, ReduceOp)]
-        self.row_steps = math.prod(
-            -(-op.indexing.domain[dim] // (self.lanes if dim == self.along else 1))
-            for dim in self.reduced
-        )
+        self.row_steps = op.indexing.vectors(self.reduced, self.along, self.lanes)
 
     def emit(self) -> None:
         writes = self.op.indexing.writes
@@ -53,7 +49,13 @@ class Nest(Body):
                 self.hoist(v for v, s in self.stage.items() if s == stage and not self.is_inner(v))
                 if needs[stage]:
                     self.sweep(stage, reductions, () if reductions else spread, remembered)
-            self.store(index for index in range(len(writes)) if index not in spread)
+            self.store_rows(index for index in range(len(writes)) if index not in spread)
+
+    def store_rows(self, results: Iterable[int]) -> None:
+        self.store(results)
+
+    def combine_shares(self, accumulator: Accumulator) -> None:
+        """On a CPU, one thread has all the terms of a sum."""
 
     def is_inner(self, value: SSAValue) -> bool:
         return not self.varies[value].isdisjoint(self.reduced)
@@ -134,7 +136,7 @@ class Accumulator:
         self.combine(name, term)
         if self.wide:
             with nest.out.block(f"if (++{name}_terms == {RUN})"):
-                nest.out(f"{name}_wide += CONVERT({self.wide}, {name});")
+                nest.out(f"{name}_wide = {name}_wide + CONVERT({self.wide}, {name});")
                 nest.out(f"{name} = {self.identity}, {name}_terms = 0;")
 
     def finish(self) -> None:
@@ -147,4 +149,5 @@ class Accumulator:
             used = min(nest.lanes, nest.op.indexing.domain[nest.along])
             for bit in range((used - 1).bit_length()):
                 self.combine(name, f"exchange_{self.vector}({name}, {bit})")
+        nest.combine_shares(self)
         nest.define(self.reduction.results[0], name)

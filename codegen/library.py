@@ -55,10 +55,13 @@ def _definitions(name: str) -> dict[str, str]:
     return {found[1]: block for block in blocks if (found := re.search(r"(\w+)_\$v\(", block))}
 
 
-def _headers(vector: Vector, cpu: Cpu) -> list[str]:
+def _headers(vector: Vector, cpu: Cpu | None) -> list[str]:
     """Most specific first."""
+    general = ["vector"] if cpu else ["cuda_vector", "vector"]
     if vector.element[0] != "f":
-        return ["integer", "vector"]
+        return ["integer", *general]
+    if cpu is None:
+        return general
     native = {
         ("avx512", 64): "avx512",
         ("avx512", 32): "avx2",
@@ -72,7 +75,9 @@ def _headers(vector: Vector, cpu: Cpu) -> list[str]:
     return [*filter(None, specific), "vector"]
 
 
-def _instantiate(name: str, vector: Vector, cpu: Cpu) -> str:
+def _instantiate(name: str, vector: Vector, cpu: Cpu | None) -> str:
+    if not name and cpu is None:
+        return f"typedef lanes<{SCALAR_TYPES[vector.element]}, {vector.lanes}> {vector};"
     if not name:
         # A long is not a long long to GCC's builtins, though both have 64 bits.
         scalar = "long long" if vector.element == "i64" else SCALAR_TYPES[vector.element]
@@ -98,8 +103,11 @@ def _instantiate(name: str, vector: Vector, cpu: Cpu) -> str:
     )
 
 
-def helpers_for(code: str, cpu: Cpu) -> str:
-    """Every type and helper that `code` needs, each after those that it needs in turn."""
+def helpers_for(code: str, cpu: Cpu | None) -> str:
+    """Every type and helper that `code` needs, each after those that it needs in turn.
+
+    Without a CPU, they are for a GPU.
+    """
     seen: set[tuple[str, Vector]] = set()
     types: list[str] = []
     helpers: list[str] = []

@@ -18,19 +18,25 @@ class Writer:
         return "\n".join(self.lines)
 
     @contextmanager
-    def block(self, opening: str = "") -> Iterator[None]:
+    def block(self, opening: str = "", closing: str = "") -> Iterator[None]:
         self(f"{opening} {{".lstrip())
         self.depth += 1
         yield
         self.depth -= 1
-        self("}")
+        self("}" + closing)
 
     @contextmanager
     def loop(
-        self, index: str, start: int | str, end: int | str, step: int = 1, unroll: bool = False
+        self,
+        index: str,
+        start: int | str,
+        end: int | str,
+        step: int = 1,
+        unroll: bool = False,
+        type: str = "int64_t",
     ) -> Iterator[None]:
         advance = f"{index}++" if step == 1 else f"{index} += {step}"
-        opening = f"for (int64_t {index} = {start}; {index} < {end}; {advance})"
+        opening = f"for ({type} {index} = {start}; {index} < {end}; {advance})"
         with self.block("UNROLL " * unroll + opening):
             yield
 

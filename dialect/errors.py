@@ -27,3 +27,15 @@ class BuildError(FluidError):
 
 class OutOfMemoryError(FluidError, MemoryError):
     """A program's buffers do not fit in memory."""
+
+
+class MissingCompilerError(BuildError):
+    """There is no C compiler, or no nvcc."""
+
+
+class DeviceUnavailableError(FluidError):
+    """There is no usable GPU or driver."""
+
+
+class DeviceFaultError(FluidError):
+    """Work failed on the GPU. State that was on it refuses use until it is assigned again."""

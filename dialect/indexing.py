@@ -6,7 +6,7 @@ over [32, 64, 16] reduce [2] reads([16, 0, 1], [0, 1, 64] + 128) writes([64, 1, 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +16,10 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from fluid.dialect.access import Access, Extents, Panels
+
+
+def pairs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+    return zip(numbers[::2], numbers[1::2], strict=True)
 
 
 class Indexing(NamedTuple):
@@ -37,6 +41,14 @@ class Indexing(NamedTuple):
 
     def count(self, dims: Sequence[int]) -> int:
         return math.prod(self.extents(dims))
+
+    def vectors(self, dims: Sequence[int], along: int, lanes: int) -> int:
+        """How many steps these loops take, if loop `along` takes `lanes` points in each."""
+        return math.prod(-(-self.domain[dim] // (lanes if dim == along else 1)) for dim in dims)
+
+    def units(self, split: Sequence[int]) -> int:
+        """How many pieces a split, pairs of a loop and a granule, cuts the domain into."""
+        return math.prod(-(-self.domain[dim] // granule) for dim, granule in pairs(split))
 
     def remap(
         self, domain: Extents, reduced: tuple[int, ...], move: Callable[[Access], Access | None]

@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,14 +58,20 @@ def _own_source() -> str:
     for package in _COMPILER_PACKAGES:
         root = Path(importlib.import_module(f"fluid{package}").__path__[0])
         for path in sorted(root.rglob("*") if package else root.iterdir()):
-            if path.suffix in (".py", ".h", ".c"):
+            if path.suffix in (".py", ".h", ".c", ".cu"):
                 digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
-def cache_key(*parts: object) -> str:
-    """Covers `parts`, fluid's own source, NumPy (which folds constants) and the C compiler."""
-    everything = (parts, _own_source(), np.__version__, os.uname().machine, compiler_identity())
+def cache_key(compiler: Sequence[str], *parts: object) -> str:
+    """Covers `parts`, fluid's own source, NumPy (which folds constants) and the compiler."""
+    everything = (
+        parts,
+        _own_source(),
+        np.__version__,
+        os.uname().machine,
+        compiler_identity(compiler),
+    )
     return hashlib.sha256(repr(everything).encode()).hexdigest()
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from cffi import FFI
 
-from fluid.dialect.spec import KEEP_LAYOUT, KEEP_PLACE, Array, Spec
+from fluid.dialect.spec import KEEP_LAYOUT, KEEP_PLACE, DType, Spec
 from fluid.runtime.cache import Entry
 from fluid.runtime.native import ffi, launcher, load
-from fluid.runtime.storage import Storage, allocate
+from fluid.runtime.storage import Buffer, Storage, allocate
 
 # A storage that has moved this often is wanted in different ways by programs that take turns.
 SETTLING_MOVES = 2
@@ -24,6 +26,8 @@ class Stats(NamedTuple):
     peak_live_bytes: int
     # Of each thread, for packed operands.
     scratch_bytes: int
+    # On a GPU, of generated code and of library calls.
+    launches: int
 
 
 class Slot(NamedTuple):
@@ -34,8 +38,10 @@ class Slot(NamedTuple):
     size: int
     panel: int
 
-    def is_met(self, storages: Sequence[Storage]) -> bool:
+    def is_met(self, storages: Sequence[Storage], device: object) -> bool:
         first = storages[self.members[0][0]]
+        if first.buffer.device != device:
+            return False
         if len(self.members) == 1 and self.size in (first.spec.size, first.buffer.size):
             return first.panel == self.panel
         return (
@@ -47,17 +53,17 @@ class Slot(NamedTuple):
             )
         )
 
-    def meet(self, storages: Sequence[Storage]) -> bool:
+    def meet(self, storages: Sequence[Storage], executable: Executable) -> bool:
         """Moves the storages to suit, unless one has settled otherwise."""
         members = [(storages[number], offset) for number, offset in self.members]
         is_group = len(members) > 1 or (not self.panel and self.size != members[0][0].spec.size)
         for storage, _ in members:
-            if storage.moves >= SETTLING_MOVES:
+            if storage.moves >= SETTLING_MOVES and storage.buffer.device == executable.device:
                 storage.keeps |= {KEEP_LAYOUT if storage.panel != self.panel else KEEP_PLACE}
         forbidden = KEEP_LAYOUT if self.panel else KEEP_PLACE if is_group else ""
         if any(forbidden in storage.keeps for storage, _ in members):
             return False
-        buffer = allocate(self.size, members[0][0].spec.dtype)
+        buffer = executable.allocate(self.size, members[0][0].spec.dtype)
         for storage, offset in members:
             if is_group:
                 storage.move(buffer[offset : offset + storage.spec.size], 0, buffer, offset)
@@ -66,56 +72,108 @@ class Slot(NamedTuple):
         return True
 
 
-class Executable:
-    def __init__(self, entry: Entry, threads: int) -> None:
-        self.library, self.threads = load(entry.library), threads
+class OnDevice(NamedTuple):
+    """A feed that is already on the GPU."""
+
+    spec: Spec
+
+
+# None is a Python float.
+Feed: TypeAlias = Spec | OnDevice | None
+
+
+def expected_arguments(feeds: Sequence[Feed], fetches: Sequence[Spec]) -> list[tuple[Any, ...]]:
+    """The fields of a `fluid_argument` for each."""
+    return [
+        (id(np.ndarray), id(each.dtype.type), len(each.shape), each.shape)
+        if isinstance(each, Spec)
+        else (id(float),)
+        for each in (*feeds, *fetches)
+    ]
+
+
+class Executable(ABC):
+    # What the `device` of its buffers is.
+    device: object = "cpu"
+
+    def __init__(self, entry: Entry, declared: FFI) -> None:
+        self.library = load(entry.library, declared)
         # cffi would keep every library mapped for good.
-        weakref.finalize(self, ffi().dlclose, self.library).atexit = False
+        weakref.finalize(self, declared.dlclose, self.library).atexit = False
         self.source: str = entry.description["source"]
         self.stats = Stats(*entry.description["stats"])
         self.slots = [Slot(*slot) for slot in entry.description["slots"]]
         # Each check's message, and the number of the feed that it is about.
         self.checks: list[tuple[str, int | None]] = entry.description["checks"]
-        size = self.stats.arena_bytes + threads * self.stats.scratch_bytes
-        self.workspace = allocate(size, np.dtype(np.uint8))
+
+    @abstractmethod
+    def allocate(self, count: int, dtype: DType) -> Buffer: ...
+
+    @abstractmethod
+    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec]) -> Binding: ...
 
     def arrange(self, storages: Sequence[Storage]) -> bool:
         """Lays the storages out as the code expects. False means that it must be compiled anew."""
-        return all(slot.is_met(storages) or slot.meet(storages) for slot in self.slots)
+        return all(s.is_met(storages, self.device) or s.meet(storages, self) for s in self.slots)
 
 
 class Binding:
-    """All that the launcher needs for a call. A feed without a spec is a Python float."""
+    """All that a launcher needs: `launch(call, id(values))` runs the program."""
 
-    def __init__(
-        self, executable: Executable, feeds: Sequence[Spec | None], fetches: Sequence[Spec]
-    ) -> None:
-        self.executable, new = executable, ffi().new
-        arguments = [
-            (id(np.ndarray), id(spec.dtype.type), len(spec.shape), spec.shape)
-            if spec
-            else (id(float),)
-            for spec in (*feeds, *fetches)
-        ]
-        self._arguments = new("fluid_argument[]", arguments)
-        self._pointers = new("void *[]", len(arguments))
-        self._state = new("void *[]", len(executable.slots))
-        self._buffers: list[Array] = []
-        entry = ffi().cast("void *", executable.library.fluid_main)
-        counts = len(feeds), len(fetches), executable.threads
-        workspace = _address(executable.workspace)
-        self.call = new(
-            "fluid_call *",
-            (entry, *counts, self._arguments, self._pointers, self._state, workspace),
-        )
-        self.launch = launcher().fluid_launch
+    launch: Any
+    call: Any
+
+    def __init__(self, executable: Executable, declared: FFI) -> None:
+        self.executable, self._declared = executable, declared
+        self.state = declared.new("void *[]", len(executable.slots))
+        self._buffers: list[Buffer] | None = None
 
     def point_at(self, storages: Sequence[Storage]) -> None:
         buffers = [storages[slot.members[0][0]].buffer for slot in self.executable.slots]
-        if list(map(id, buffers)) != list(map(id, self._buffers)):
-            self._state[0 : len(buffers)] = list(map(_address, buffers))
+        if self._buffers is None or list(map(id, buffers)) != list(map(id, self._buffers)):
+            self._buffers = None
+            self.state[0 : len(buffers)] = list(map(self.address, buffers))
+            self.addresses_changed()
             self._buffers = buffers
 
+    def address(self, buffer: Buffer) -> Any:
+        return self._declared.cast(
+            "void *", buffer.ctypes.data if isinstance(buffer, np.ndarray) else buffer.address
+        )
 
-def _address(array: Array) -> Any:
-    return ffi().cast("void *", array.ctypes.data)
+    def addresses_changed(self) -> None:
+        """The CPU's launcher reads them on each call."""
+
+    def point_at_arrays(self, values: Sequence[Any]) -> None:
+        """For the feeds and results that are on a device."""
+
+    def raise_if_device_failed(self, status: int) -> None:
+        """On the CPU, a status is always the number of a check."""
+
+
+class CpuExecutable(Executable):
+    def __init__(self, entry: Entry, threads: int) -> None:
+        super().__init__(entry, ffi())
+        self.threads = threads
+        size = self.stats.arena_bytes + threads * self.stats.scratch_bytes
+        self.workspace = allocate(size, np.dtype(np.uint8))
+
+    def allocate(self, count: int, dtype: DType) -> Buffer:
+        return allocate(count, dtype)
+
+    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec]) -> Binding:
+        return CpuBinding(self, feeds, fetches)
+
+
+class CpuBinding(Binding):
+    def __init__(
+        self, executable: CpuExecutable, feeds: Sequence[Feed], fetches: Sequence[Spec]
+    ) -> None:
+        super().__init__(executable, ffi())
+        self._arguments = ffi().new("fluid_argument[]", expected_arguments(feeds, fetches))
+        self._pointers = ffi().new("void *[]", len(self._arguments))
+        entry = ffi().cast("void *", executable.library.fluid_main)
+        counts = len(feeds), len(fetches), executable.threads
+        arrays = self._arguments, self._pointers, self.state, self.address(executable.workspace)
+        self.call = ffi().new("fluid_call *", (entry, *counts, *arrays))
+        self.launch = launcher().fluid_launch

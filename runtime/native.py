@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,34 +14,54 @@ import cffi
 
 from fluid.dialect.errors import BuildError
 from fluid.runtime.cache import Entry, cache_folder, cache_key, cached, scratch_folder
-from fluid.runtime.toolchain import build_library
+from fluid.runtime.toolchain import build_library, c_compiler
 
 _HERE = Path(__file__).parent
 
 
 @functools.cache
+def interface(*headers: str) -> cffi.FFI:
+    declared = cffi.FFI()
+    declared.cdef("".join((_HERE / name).read_text("utf-8") for name in headers))
+    # Python only takes the addresses of a program's functions.
+    declared.cdef("int fluid_main(); int fluid_open(); int fluid_close();")
+    return declared
+
+
 def ffi() -> cffi.FFI:
-    interface = cffi.FFI()
-    interface.cdef((_HERE / "launcher.h").read_text("utf-8") + "int fluid_main();")
-    return interface
+    return interface("launcher.h")
 
 
-def load(library: bytes, flags: int = 0) -> Any:
+def load(library: bytes, declared: cffi.FFI, flags: int = 0) -> Any:
     """Loads a private copy, so that what was checked is what runs, whatever befalls the cache."""
     with cache_folder() as folder, scratch_folder(folder) as private:
         path = Path(private, "program.so")
         path.write_bytes(library)
-        return ffi().dlopen(str(path), flags)
+        return declared.dlopen(str(path), flags)
+
+
+def load_for_good(library: bytes, declared: cffi.FFI) -> Any:
+    """For a library whose threads or callbacks outlive every Python object."""
+    return load(library, declared, os.RTLD_NOW | os.RTLD_NODELETE)
+
+
+def runtime_library(
+    name: str, compiler: Sequence[str], build: Callable[[str, list[str], Path], bytes]
+) -> Entry:
+    """One of the sources in this folder, built for this Python."""
+    sizes = [f"-DOBJECT_BYTES={object.__basicsize__}", f"-DTUPLE_BYTES={tuple.__basicsize__}"]
+    flags = ["-O2", f"-I{_HERE}", f"-I{_HERE.parent / 'codegen' / 'headers'}", *sizes]
+    source = (_HERE / name).read_text("utf-8")
+    return cached(
+        cache_key(compiler, source, sizes), lambda folder: Entry(None, build(source, flags, folder))
+    )
 
 
 def launcher_entry() -> Entry:
-    flags = [
-        *("-O2", "-pthread", f"-I{_HERE}", f"-I{_HERE.parent / 'codegen' / 'headers'}"),
-        *(f"-DOBJECT_BYTES={object.__basicsize__}", f"-DTUPLE_BYTES={tuple.__basicsize__}"),
-    ]
-    source = (_HERE / "launcher.c").read_text("utf-8")
-    key = cache_key(source, object.__basicsize__, tuple.__basicsize__)
-    return cached(key, lambda folder: Entry(None, build_library([source], flags, folder)))
+    def build(source: str, flags: list[str], folder: Path) -> bytes:
+        return build_library([source], ["-pthread", *flags], folder)
+
+    return runtime_library("launcher.c", c_compiler(), build)
 
 
 @contextmanager
@@ -66,5 +86,4 @@ def building_launcher() -> Iterator[None]:
 
 @functools.cache
 def launcher() -> Any:
-    # Its threads outlive every Python object, so it must never be unloaded.
-    return load(launcher_entry().library, os.RTLD_NOW | os.RTLD_NODELETE)
+    return load_for_good(launcher_entry().library, ffi())

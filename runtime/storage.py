@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import threading
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -38,16 +39,35 @@ def allocate(count: int, dtype: DType) -> Array:
     return raw[start : start + count * dtype.itemsize].view(dtype)
 
 
+class Remote(Protocol):
+    """A vector in a device's memory."""
+
+    @property
+    def device(self) -> object: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def address(self) -> Any: ...
+    @property
+    def is_lost(self) -> bool: ...
+    def __getitem__(self, part: slice) -> Remote: ...
+    def download(self) -> Array: ...
+    def upload(self, array: Array) -> None: ...
+
+
+Buffer: TypeAlias = Array | Remote
+
+
 class Storage:
-    """A tensor that fluid owns: its buffer, and the layout and place that a program gave it."""
+    """A tensor that fluid owns: its buffer, in the device, layout and place last asked for."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.buffer = allocate(spec.size, spec.dtype)
+        self.buffer: Buffer = allocate(spec.size, spec.dtype)
         # Columns in each panel; 0 is row-major.
         self.panel = 0
         # The coalesced buffer that holds it, and its offset there.
-        self.group: Array | None = None
+        self.group: Buffer | None = None
         self.offset = 0
         self.moves = 0
         self.keeps: frozenset[str] = frozenset()
@@ -58,34 +78,46 @@ class Storage:
         storage.write(array)
         return storage
 
-    def _pieces(self, logical: Array) -> list[tuple[Array, Array]]:
+    def _pieces(self, buffer: Array, logical: Array) -> list[tuple[Array, Array]]:
         """Matching views of the buffer and of the tensor."""
         if not self.panel:
-            return [(self.buffer.reshape(logical.shape), logical)]
-        panels = self.buffer.reshape(-1, len(logical), self.panel)
+            return [(buffer.reshape(logical.shape), logical)]
+        panels = buffer.reshape(-1, len(logical), self.panel)
         strips = np.split(logical, range(self.panel, logical.shape[1], self.panel), axis=1)
         return [(p[:, : strip.shape[1]], strip) for p, strip in zip(panels, strips, strict=True)]
 
     def read(self) -> Array:
         """A copy, since compiled code writes the buffer in place."""
-        array = np.empty(self.spec.fixed_shape, self.spec.dtype)
         with LOCK:
-            for stored, logical in self._pieces(array):
+            if not isinstance(self.buffer, np.ndarray):
+                return self.buffer.download().reshape(self.spec.fixed_shape)
+            array = np.empty(self.spec.fixed_shape, self.spec.dtype)
+            for stored, logical in self._pieces(self.buffer, array):
                 logical[...] = stored
-        return array
+            return array
 
     def write(self, array: Array) -> None:
         with LOCK:
-            for stored, logical in self._pieces(array):
-                stored[...] = logical
+            if isinstance(self.buffer, np.ndarray):
+                for stored, logical in self._pieces(self.buffer, array):
+                    stored[...] = logical
+            elif self.buffer.is_lost:
+                self._settle(array, allocate(self.spec.size, self.spec.dtype), 0, None, 0)
+            else:
+                self.buffer.upload(array)
 
     def move(
-        self, buffer: Array, panel: int = 0, group: Array | None = None, offset: int = 0
+        self, buffer: Buffer, panel: int = 0, group: Buffer | None = None, offset: int = 0
+    ) -> None:
+        self._settle(self.read(), buffer, panel, group, offset)
+
+    def _settle(
+        self, array: Array, buffer: Buffer, panel: int, group: Buffer | None, offset: int
     ) -> None:
         moved = copy.copy(self)
         moved.buffer, moved.panel, moved.group, moved.offset = buffer, panel, group, offset
-        moved.moves += 1
-        moved.write(self.read())
+        moved.moves += buffer.device == self.buffer.device
+        moved.write(array)
         invalidate()
         # All at once, so that an interrupt cannot leave it half moved.
         vars(self).update(vars(moved))
@@ -96,14 +128,15 @@ class Borrowed(Storage):
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self.array = array
-        self.is_direct = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
-        super().__init__(Spec((0,) if self.is_direct else array.shape, dtype))
+        is_direct = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+        super().__init__(Spec((0,) if is_direct else array.shape, dtype))
         self.spec = Spec(array.shape, dtype)
-        self.buffer = array if self.is_direct else self.buffer
+        self.buffer = array if is_direct else self.buffer
         self.keeps = frozenset([KEEP_LAYOUT, KEEP_PLACE])
 
     def read(self) -> Array:
         return np.array(self.array, self.spec.dtype)
 
     def refresh(self) -> None:
-        self.write(self.array)
+        if self.buffer is not self.array:
+            self.write(self.array)

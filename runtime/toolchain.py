@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from fluid.dialect.errors import BuildError
+from fluid.dialect.errors import BuildError, MissingCompilerError
 
 _ADVICE = (
     "Install one (Debian or Ubuntu: `apt install gcc`; Fedora: `dnf install gcc`; macOS: "
@@ -27,15 +27,18 @@ def c_compiler() -> list[str]:
             raise BuildError(f"cannot read CC={chosen!r}: {error}") from None
         if found := shutil.which(program):
             return [os.path.abspath(found), *arguments]
-        raise BuildError(f"CC names the C compiler {program!r}, which was not found. {_ADVICE}")
+        raise MissingCompilerError(
+            f"CC names the C compiler {program!r}, which was not found. {_ADVICE}"
+        )
     if found := next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None):
         return [os.path.abspath(found)]
-    raise BuildError(f"fluid needs a C compiler, and found no cc, gcc or clang. {_ADVICE}")
+    raise MissingCompilerError(
+        f"fluid needs a C compiler, and found no cc, gcc or clang. {_ADVICE}"
+    )
 
 
-def compiler_identity() -> list[object]:
+def compiler_identity(command: Sequence[str]) -> list[object]:
     """Changes when the compiler does, and costs no process."""
-    command = c_compiler()
     programs = [Path(found).resolve() for found in map(shutil.which, command) if found]
     return [
         command,
@@ -43,16 +46,16 @@ def compiler_identity() -> list[object]:
     ]
 
 
-def _run(jobs: Mapping[str, Sequence[str]], folder: Path) -> None:
+def run_compiler(compiler: Sequence[str], jobs: Mapping[str, Sequence[str]], folder: Path) -> None:
     """Runs the compiler for each output file, with that file's arguments, all at the same time."""
-    commands = {output: [*c_compiler(), *jobs[output], "-o", output] for output in jobs}
+    commands = {output: [*compiler, *jobs[output], "-o", output] for output in jobs}
     with ExitStack() as running:
         processes = [running.enter_context(_start(each, folder)) for each in commands.values()]
         for (output, command), process in zip(commands.items(), processes, strict=True):
             complaints, _ = process.communicate()
             if process.returncode or not (folder / output).exists():
                 shown = f"{shlex.join(command)}\n{complaints[:4000]}"
-                raise BuildError(f"the C compiler failed: {shown}")
+                raise BuildError(f"the compiler failed: {shown}")
 
 
 def _start(command: Sequence[str], folder: Path) -> subprocess.Popen[str]:
@@ -67,7 +70,7 @@ def _start(command: Sequence[str], folder: Path) -> subprocess.Popen[str]:
             errors="replace",
         )
     except OSError as error:
-        raise BuildError(f"cannot run the C compiler {command[0]}: {error.strerror}") from None
+        raise BuildError(f"cannot run the compiler {command[0]}: {error.strerror}") from None
 
 
 def build_library(sources: Sequence[str], flags: Sequence[str], folder: Path) -> bytes:
@@ -76,6 +79,6 @@ def build_library(sources: Sequence[str], flags: Sequence[str], folder: Path) ->
     for index, source in enumerate(sources):
         (folder / f"unit{index}.c").write_text(source, "utf-8")
         objects[f"unit{index}.o"] = [*flags, "-fPIC", "-pipe", "-c", f"unit{index}.c"]
-    _run(objects, folder)
-    _run({"program.so": ["-shared", "-pthread", *objects, "-lm"]}, folder)
+    run_compiler(c_compiler(), objects, folder)
+    run_compiler(c_compiler(), {"program.so": ["-shared", "-pthread", *objects, "-lm"]}, folder)
     return (folder / "program.so").read_bytes()

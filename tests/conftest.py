@@ -1,20 +1,44 @@
 import functools
 import os
+from pathlib import Path
 
 import pytest
 
 import fluid
+from fluid.runtime import cuda_toolkit
+
+SHIM = Path(__file__).parent / "cuda_shim"
+# With FLUID_TEST_GPU=1 the CUDA tests run on the real device. Otherwise the same text runs on the
+# CPU, once with threads in ascending order and once in descending order.
+HAS_GPU = os.environ.get("FLUID_TEST_GPU") == "1"
+CUDA_RUNS = ["cuda"] if HAS_GPU else ["cuda-emulated", "cuda-reversed"]
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests never touch the user's cache."""
-    os.environ["FLUID_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    """Tests never touch the user's cache. Parallel workers share one."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["FLUID_CACHE_DIR"] = str(folder / "cache")
 
 
-@pytest.fixture(params=["cpu"])
-def target(request):
-    return request.param
+def use_cuda(run, monkeypatch):
+    if not HAS_GPU:
+        monkeypatch.setenv("NVCC", str(SHIM / "nvcc"))
+        monkeypatch.setenv("SHIM_ORDER", "reverse" if run == "cuda-reversed" else "forward")
+        cublas = cuda_toolkit.Cublas(SHIM, SHIM / "libcublas.so")
+        monkeypatch.setattr(cuda_toolkit, "find_cublas", lambda: cublas)
+    return "cuda"
+
+
+@pytest.fixture(params=CUDA_RUNS)
+def cuda(request, monkeypatch):
+    return use_cuda(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", *CUDA_RUNS])
+def target(request, monkeypatch):
+    return "cpu" if request.param == "cpu" else use_cuda(request.param, monkeypatch)
 
 
 @pytest.fixture

@@ -237,8 +237,8 @@ def test_awkward_cache_folder_on_a_restricted_mount(tmp_path, option):
         ("PATH", "", "needs a C compiler.*apt install gcc"),
         ("CC", "no-such-compiler -O2", "'no-such-compiler', which was not found.*apt install"),
         ("CC", "'unclosed", "cannot read CC"),
-        ("CC", "false", "the C compiler failed"),
-        ("CC", "true", "the C compiler failed"),
+        ("CC", "false", "the compiler failed"),
+        ("CC", "true", "the compiler failed"),
     ],
 )
 def test_no_working_compiler(folder, monkeypatch, name, value, message):

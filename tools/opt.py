@@ -11,11 +11,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from fluid.codegen.c_program import CSource
+from fluid.codegen.cuda_program import CudaSource
 from fluid.dialect import syntax
 from fluid.dialect.cpus import CPUS, cpu_named
 from fluid.dialect.errors import ArgumentError, FluidError, ProgramError
@@ -26,6 +28,7 @@ from fluid.transforms.function_pass import FunctionPass, Machine, is_planned
 from fluid.transforms.pipeline import PASSES, pipeline
 
 SEPARATOR = "// -----"
+EMITTERS = {"c": CSource, "cuda": CudaSource}
 
 
 def _arguments() -> argparse.ArgumentParser:
@@ -44,16 +47,22 @@ def _arguments() -> argparse.ArgumentParser:
     add("--list-passes", action="store_true", help="list the passes and exit")
     add(
         "--emit",
-        choices=["mlir", "c"],
+        choices=["mlir", "c", "cuda"],
         default="mlir",
         type=str.lower,
-        help="c finishes the pipeline and prints one self-contained file",
+        help="c and cuda finish the pipeline and print one self-contained file",
     )
     add(
         "--cpu",
         choices=[cpu.name for cpu in CPUS],
         type=str.lower,
         help="the CPU to plan for (default: this one)",
+    )
+    add("--gpu", action="store_true", help="plan for a GPU, as --emit=cuda does")
+    add(
+        "--cublas",
+        choices=["f32", "tf32"],
+        help="on a GPU, give large products to cuBLAS, at this precision",
     )
     add("--threads", type=int, help="the number of threads to plan for (default: 1)")
     add(
@@ -101,24 +110,40 @@ def _pieces(file: str, split: bool) -> Iterator[tuple[str, str, int]]:
         line += piece.count("\n")
 
 
+def _mark(function: FuncOp, options: argparse.Namespace) -> None:
+    """Records the machine that the options ask for."""
+    wants_gpu = options.gpu or options.cublas or options.emit == "cuda"
+    wants_cpu = options.cpu or options.threads is not None or options.emit == "c"
+    if wants_gpu and wants_cpu:
+        raise ArgumentError("the options ask for both a CPU and a GPU")
+    cpu, threads, cublas = Machine.of(function)
+    if "fluid.target" in function.attributes and (wants_gpu if cpu else wants_cpu):
+        with syntax.blaming(function):
+            raise ArgumentError(f"this function is already marked for a {'CPU' if cpu else 'GPU'}")
+    if is_planned(function):
+        return
+    if wants_gpu:
+        Machine(None, cublas=options.cublas or cublas).mark(function)
+    elif wants_cpu:
+        threads = threads if options.threads is None else thread_count(options.threads)
+        Machine(cpu_named(options.cpu) if options.cpu else cpu, threads).mark(function)
+
+
 def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse.Namespace) -> str:
     def text() -> str:
         return syntax.to_text(module, options.print_op_generic, options.print_debuginfo)
 
     for function in functions(module):
-        if (options.cpu or options.threads is not None) and not is_planned(function):
-            cpu, threads = Machine.of(function)
-            cpu = cpu_named(options.cpu) if options.cpu else cpu
-            Machine(
-                cpu, threads if options.threads is None else thread_count(options.threads)
-            ).mark(function)
+        _mark(function, options)
     context = syntax.context()
-    for each in [*passes, *(pipeline() if options.emit == "c" else ())]:
+    for each in [*passes, *(pipeline() if options.emit != "mlir" else ())]:
         each.apply(context, module)
         if options.print_between_passes:
             print(f"// IR after {each.name}\n{text()}", file=sys.stderr)
     syntax.verify(module)
-    return str(CSource(entry_function(module))) if options.emit == "c" else text()
+    return (
+        str(EMITTERS[options.emit](entry_function(module))) if options.emit in EMITTERS else text()
+    )
 
 
 def _report(error: FluidError) -> None:

@@ -11,6 +11,14 @@ HEAVY_CYCLES = 40_000
 L1_BYTES = 32 << 10
 CACHE_LINE = 64
 
+# A product's terms are summed in runs of this length whatever its tiles, which bounds the error
+# and keeps the order of the sum independent of the schedule.
+DEPTH_BLOCK = 256
+# Beyond this depth, the runs of an f32 product are added in f64.
+LONG_DEPTH = 32 * DEPTH_BLOCK
+# Beyond this many steps per lane, an f32 sum is kept in f64.
+LONG_SUM = 128
+
 _SLOW_OPS = {
     "arith.divf": 3,
     "math.sqrt": 5,
@@ -33,12 +41,25 @@ def _body_cycles(op: KernelOp) -> float:
 
 def nest_cycles(op: KernelOp, indexing: Indexing, along: int, lanes: int) -> float:
     """With vectors running `along` one loop."""
-    extent = indexing.domain[along]
-    steps = indexing.count(range(len(indexing.domain))) // extent * ceil_div(extent, lanes)
+    extent, steps = (
+        indexing.domain[along],
+        indexing.vectors(range(len(indexing.domain)), along, lanes),
+    )
     memory = sum(1 if a.strides[along] in (0, 1) else min(lanes, extent) for a in indexing.accesses)
     reductions = sum(isinstance(inner, ReduceOp) for inner in op.body.ops)
     rows = indexing.count(indexing.kept) if along in indexing.reduced else 0
     return steps * (memory + _body_cycles(op)) + rows * reductions * _ACROSS_LANES
+
+
+def vector_loop_last(op: KernelOp, lanes: int) -> int:
+    """Orders a nest's loops: kept, then reduced, with the best one for vectors last of its kind."""
+    indexing = op.indexing.select(op.indexing.kept + op.indexing.reduced)
+    indexing = indexing.collapse(range(len(indexing.domain)))
+    dims = range(len(indexing.domain))
+    along = min(reversed(dims), key=lambda dim: nest_cycles(op, indexing, dim, lanes))
+    order = sorted(dims, key=lambda dim: (dim in indexing.reduced, dim == along))
+    op.indexing = indexing.select(order)
+    return order.index(along)
 
 
 def cycles(op: KernelOp) -> float:

@@ -34,16 +34,24 @@ def is_planned(function: FuncOp) -> bool:
 
 
 class Machine(NamedTuple):
-    cpu: Cpu
-    threads: int
+    """`cpu` is None for a GPU. There, `cublas` is the library's precision, if it may be used."""
+
+    cpu: Cpu | None
+    threads: int = 1
+    cublas: str = ""
 
     @staticmethod
     def of(function: FuncOp) -> Machine:
         """What the function is marked with; by default, one thread of this machine's CPU."""
-        name = noted_str(function, "fluid.cpu")
+        name = noted_str(function, "fluid.target")
+        if name == "cuda":
+            return Machine(None, cublas=noted_str(function, "fluid.cublas"))
         threads = max(noted_int(function, "fluid.threads"), 1)
         return Machine(cpu_named(name) if name else host_cpu(), threads)
 
     def mark(self, function: FuncOp) -> None:
-        annotate(function, **{"fluid.cpu": self.cpu.name})
-        annotate(function, **{"fluid.threads": self.threads})
+        annotate(function, **{"fluid.target": self.cpu.name if self.cpu else "cuda"})
+        if self.cpu:
+            annotate(function, **{"fluid.threads": self.threads})
+        elif self.cublas:
+            annotate(function, **{"fluid.cublas": self.cublas})

@@ -29,7 +29,11 @@ class Group:
         self.loops = indexing._replace(reads=(), writes=())
         self.contraction = op if isinstance(op, ContractOp) else None
         self.width = element_bytes(op) if isinstance(op, KernelOp) else 0
-        self.is_fusible = isinstance(op, KernelOp) and not any(a.panels for a in indexing.accesses)
+        self.is_fusible = (
+            isinstance(op, KernelOp)
+            and "library" not in op.attributes
+            and not any(a.panels for a in indexing.accesses)
+        )
 
     @property
     def is_map(self) -> bool:

@@ -77,6 +77,8 @@ class PackWeights(FunctionPass):
     def run(self, function: FuncOp) -> None:
         Lower().run(function)
         signature, cpu = Signature(function), Machine.of(function).cpu
+        if cpu is None:
+            return
         for persistable in signature.persistables:
             spec, update = value_spec(persistable.value), persistable.update
             if len(spec.shape) != 2 or spec.dtype.kind != "f" or KEEP_LAYOUT in persistable.keeps:
@@ -106,6 +108,8 @@ class PadRows(FunctionPass):
     def run(self, function: FuncOp) -> None:
         Lower().run(function)
         signature, cpu = Signature(function), Machine.of(function).cpu
+        if cpu is None:
+            return
         returned = set(signature.terminator.operands)
         for op in [op for op in signature.block.ops if isinstance(op, KernelOp)]:
             for value, write in zip(op.results, op.indexing.writes, strict=True):

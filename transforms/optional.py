@@ -9,6 +9,7 @@ OPTIONAL_PASSES = (
     "update-fold",
     "optimizer-fuse",
     "split-reductions",
+    "cublas",
     "fuse",
     "pack-weights",
     "pad-rows",

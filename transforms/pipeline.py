@@ -10,6 +10,7 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
 from fluid.transforms.coalesce_state import CoalesceState
 from fluid.transforms.constant_fold import ConstantFold
+from fluid.transforms.cublas import Cublas
 from fluid.transforms.decompose import Decompose
 from fluid.transforms.fc_fuse import FcFuse
 from fluid.transforms.fuse import Fuse
@@ -33,6 +34,7 @@ _LOWERING = (
     Decompose,
     SplitReductions,
     Lower,
+    Cublas,
     Fuse,
     PackWeights,
     PadRows,
@@ -56,6 +58,7 @@ def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
         CoalesceState(),
         Decompose(),
         *chosen(*_CLEANUPS, SplitReductions),
+        *chosen(Cublas),
         Fuse(general="fuse" in optional),
         *chosen(PackWeights, PadRows),
         Schedule(),

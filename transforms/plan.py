@@ -15,8 +15,8 @@ from fluid.dialect.signature import Signature
 from fluid.transforms.costs import CACHE_LINE, ceil_div
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lowering, whole
-from fluid.transforms.ordering import positions, rearrange
-from fluid.transforms.schedule import PARALLEL_CYCLES, ensure_scheduled, own_split
+from fluid.transforms.ordering import positions
+from fluid.transforms.schedule import assign_phases, ensure_scheduled
 from fluid.transforms.shares import Share, share
 from fluid.transforms.tile import tile
 
@@ -57,7 +57,7 @@ def _commit_state(signature: Signature, machine: Machine) -> None:
     """Copies home, in a last phase, each new value that was not computed in place."""
     buffers, lowering = _buffers(signature), Lowering(signature)
     phase = 1 + max((noted_int(op, "phase") for op in signature.block.ops), default=0)
-    copies = []
+    copies: list[Operation] = []
     for persistable in signature.persistables:
         update, spec = persistable.update, value_spec(persistable.value)
         if update and spec.size and buffers[update] is not buffers[persistable.value]:
@@ -67,13 +67,9 @@ def _commit_state(signature: Signature, machine: Machine) -> None:
             copy = persistable.update.owner
             assert isinstance(copy, KernelOp)
             tile(copy, machine)
-            is_large = spec.size > 16 * PARALLEL_CYCLES
-            split = own_split(copy, machine.threads) if is_large else ()
-            annotate(copy, inplace=[1], phase=phase + bool(split))
-            if split:
-                annotate(copy, split=split)
+            annotate(copy, inplace=[1])
             copies.append(copy)
-    rearrange(signature.block, sorted(copies, key=lambda copy: noted_int(copy, "phase")))
+    assign_phases(signature.function, dict.fromkeys(copies, ()), phase)
     signature.write()
 
 
@@ -158,4 +154,6 @@ class Plan(FunctionPass):
             if isinstance(op, KernelOp | JoinOp):
                 annotate(op, places=[buffers[result].place or "arena 0" for result in op.results])
         peak = _peak_live_bytes(temporaries, position)
-        annotate(function, **{"fluid.arena_bytes": arena, "fluid.peak_live_bytes": peak})
+        scratch = max(sum(noted_ints(op, "scratch")) for op in block.ops)
+        sizes = {"arena": arena, "peak_live": peak, "scratch": scratch}
+        annotate(function, **{f"fluid.{name}_bytes": size for name, size in sizes.items()})

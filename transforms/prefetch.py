@@ -56,7 +56,9 @@ class Prefetch(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         ensure_scheduled(function)
-        threads = Machine.of(function).threads
+        cpu, threads, _ = Machine.of(function)
+        if cpu is None:
+            return
         products = (op for op in function.body.block.ops if isinstance(op, ContractOp))
         for _, group in groupby(products, lambda op: noted_int(op, "phase")):
             phase = list(group)

@@ -1,22 +1,26 @@
 """Which part of a buffer each thread touches.
 
-A kernel's `split = [loop, granule]` cuts one loop into units, and thread `t` of `n` takes units
-`[units * t / n, units * (t + 1) / n)`. Two kernels with equal shares of a buffer can therefore pass
-it on without a barrier.
+A kernel's `split = [loop, granule]` cuts one loop into units. On a CPU, thread `t` of `n` takes
+units `[units * t / n, units * (t + 1) / n)`. On a GPU each block of a team takes one, and a split
+may cut any number of loops. Two kernels with equal shares of a buffer can pass it on without
+waiting for other threads or blocks.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation, SSAValue
 
 from fluid.dialect.access import Access, Extents
 from fluid.dialect.attributes import noted_int, noted_ints, value_spec
-from fluid.dialect.kernel import KernelOp
+from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp
 from fluid.transforms.costs import ceil_div
 
 Split: TypeAlias = tuple[int, ...]
+# An earlier op, and the buffer through which it matters. Without one, all of it must be done.
+Dependence: TypeAlias = tuple[Operation, SSAValue | None]
 
 
 class Share(NamedTuple):
@@ -24,6 +28,7 @@ class Share(NamedTuple):
 
     unit_bytes: int
     units: int
+    team: int = 0
 
 
 def _access_share(access: Access, domain: Extents, split: Split, itemsize: int) -> Share | None:
@@ -34,18 +39,48 @@ def _access_share(access: Access, domain: Extents, split: Split, itemsize: int) 
     return Share(access.strides[dim] * granule * itemsize, ceil_div(domain[dim], granule))
 
 
+def units(op: Operation, split: Split) -> int:
+    return op.indexing.units(split) if isinstance(op, KernelOp) else 1
+
+
 def share(op: Operation, value: SSAValue, split: Split | None = None) -> Share | None:
     """The op's share of `value`, if its accesses to it all keep to one."""
-    split = noted_ints(op, "split") if split is None else split
-    if not split or not isinstance(op, KernelOp):
+    is_split = split is not None or "split" in op.attributes
+    if not is_split or not isinstance(op, KernelOp | CheckOp) or "library" in op.attributes:
         return None
+    split, team = noted_ints(op, "split") if split is None else split, noted_int(op, "team")
+    if not isinstance(op, KernelOp) or units(op, split) == 1:
+        return Share(0, 1, team)
     itemsize = value_spec(value).dtype.itemsize
     found = {
-        _access_share(access, op.indexing.domain, split, itemsize)
+        _access_share(access, op.indexing.domain, split, itemsize) if len(split) == 2 else None
         for touched, access in zip(op.touched, op.indexing.accesses, strict=True)
         if touched is value
     }
-    return found.pop() if len(found) == 1 else None
+    only = found.pop() if len(found) == 1 else None
+    return only and only._replace(team=team)
+
+
+def least_granule(op: KernelOp, dim: int) -> int:
+    """What a unit of loop `dim` must be a multiple of, for tiles and vectors to stay whole."""
+    along, lanes = noted_ints(op, "lanes")
+    if isinstance(op, ContractOp):
+        height, width = noted_ints(op, "tile")
+        return {along - 1: height, along: width}.get(dim, 1)
+    return lanes if dim == along else 1
+
+
+def adopted_splits(op: KernelOp, dependences: Sequence[Dependence]) -> Iterator[Split]:
+    """The splits under which the kernel would have an earlier one's share of a buffer."""
+    for earlier, value in dependences:
+        if value is None or (theirs := share(earlier, value)) is None or theirs.units == 1:
+            continue
+        for dim in op.indexing.kept:
+            mine = share(op, value, (dim, 1))
+            if mine and mine.units > 1 and theirs.unit_bytes % mine.unit_bytes == 0:
+                granule = theirs.unit_bytes // mine.unit_bytes
+                if granule % least_granule(op, dim) == 0 and granule < op.indexing.domain[dim]:
+                    yield dim, granule
 
 
 def are_aligned(

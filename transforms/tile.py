@@ -9,40 +9,29 @@ from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.bodies import element_bytes
+from fluid.dialect.cpus import Cpu
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
-from fluid.transforms import costs
-from fluid.transforms.costs import CACHE_LINE, L1_BYTES, ceil_div
+from fluid.transforms import costs, gpu_tiles
+from fluid.transforms.costs import CACHE_LINE, DEPTH_BLOCK, L1_BYTES, LONG_DEPTH, LONG_SUM, ceil_div
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
 
-# A product's terms are summed in runs of this length whatever its tiles, which bounds the error
-# and keeps the order of the sum independent of the schedule.
-DEPTH_BLOCK = 256
-# Beyond this depth, the runs of an f32 product are added in f64.
-LONG_DEPTH = 32 * DEPTH_BLOCK
-# Beyond this many steps per lane, an f32 sum is kept in f64.
-LONG_SUM = 128
 BLOCK_ROWS = 256
 BLOCK_BYTES = 256 << 10
 
 
-def tile_nest(op: NestOp, machine: Machine) -> None:
-    indexing = op.indexing.select(op.indexing.kept + op.indexing.reduced)
-    indexing = indexing.collapse(range(len(indexing.domain)))
-    lanes = machine.cpu.vector_bytes // element_bytes(op)
-    dims = range(len(indexing.domain))
-    along = min(reversed(dims), key=lambda dim: costs.nest_cycles(op, indexing, dim, lanes))
-    order = sorted(dims, key=lambda dim: (dim in indexing.reduced, dim == along))
-    op.indexing = indexing.select(order)
-    steps = indexing.count(indexing.reduced) // (lanes if along in indexing.reduced else 1)
-    annotate(op, lanes=(order.index(along), lanes), wide_sums=steps > LONG_SUM)
+def tile_nest(op: NestOp, cpu: Cpu) -> None:
+    lanes = cpu.vector_bytes // element_bytes(op)
+    along = costs.vector_loop_last(op, lanes)
+    steps = op.indexing.vectors(op.indexing.reduced, along, lanes)
+    annotate(op, lanes=(along, lanes), wide_sums=steps > LONG_SUM)
 
 
-def tile_contraction(op: ContractOp, machine: Machine) -> None:
+def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     op.indexing = op.indexing.collapse(range(len(op.indexing.domain) - 2))
     *_, rows, columns, depth = op.indexing.domain
     rhs = op.indexing.reads[1]
-    cpu, itemsize = machine.cpu, value_spec(op.operands[0]).dtype.itemsize
+    itemsize = value_spec(op.operands[0]).dtype.itemsize
     lanes = cpu.vector_bytes // itemsize
     annotate(op, lanes=(len(op.indexing.domain) - 2, lanes))
 
@@ -91,7 +80,9 @@ class Tile(FunctionPass):
 
 
 def tile(op: KernelOp, machine: Machine) -> None:
-    if isinstance(op, ContractOp):
-        tile_contraction(op, machine)
+    if machine.cpu is None:
+        gpu_tiles.tile(op)
+    elif isinstance(op, ContractOp):
+        tile_contraction(op, machine.cpu)
     elif isinstance(op, NestOp):
-        tile_nest(op, machine)
+        tile_nest(op, machine.cpu)

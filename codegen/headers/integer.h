@@ -25,9 +25,9 @@ INLINE $v fmod_$v($v a, $v b) { return a % select_$v((b == 0) | (b == -1), splat
 KERNEL $v pow_$v($v base, $v exponent) {
     const $m vanishes = (exponent < 0) & (abs_$v(base) != 1);
     $v result = splat_$v(1);
-    for (unsigned bit = 0; bit < 8 * sizeof($s) - 1; bit++, exponent >>= 1) {
+    for (unsigned bit = 0; bit < 8 * sizeof($s) - 1; bit++, exponent = exponent >> 1) {
         result = select_$v((exponent & 1) != 0, multiply_$v(result, base), result);
         base = multiply_$v(base, base);
     }
-    return result & ~vanishes;
+    return select_$v(vanishes, splat_$v(0), result);
 }

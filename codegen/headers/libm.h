@@ -1,11 +1,11 @@
 // A function that has no vector form calls libm for each lane.
 
 KERNEL $v unary_$v($v x) {
-    for (int i = 0; i < $lanes; i++) x[i] = __builtin_$libm(x[i]);
+    UNROLL for (int i = 0; i < $lanes; i++) x[i] = LIBM($libm)(x[i]);
     return x;
 }
 
 KERNEL $v binary_$v($v x, $v y) {
-    for (int i = 0; i < $lanes; i++) x[i] = __builtin_$libm(x[i], y[i]);
+    UNROLL for (int i = 0; i < $lanes; i++) x[i] = LIBM($libm)(x[i], y[i]);
     return x;
 }

@@ -3,6 +3,7 @@
 #define INLINE static inline __attribute__((always_inline, unused))
 #define KERNEL static __attribute__((noinline))
 #define LINKED __attribute__((noinline, visibility("hidden")))
+#define LIBM(function) __builtin_##function
 #define CONVERT(type, x) __builtin_convertvector(x, type)
 #ifdef __clang__
 #define UNROLL _Pragma("unroll")
@@ -20,21 +21,10 @@ typedef struct {
     const int64_t *sizes;
 } fluid_frame;
 
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
 // Where a part's share of a loop starts.
 INLINE int64_t share(int64_t extent, int64_t granule, int part, int parts) {
-    return least((extent + granule - 1) / granule * part / parts * granule, extent);
-}
-
-// Which section holds `position`, given where each one ends.
-INLINE int64_t section(const int64_t *ends, int64_t count, int64_t position) {
-    int64_t low = 0, high = count - 1;
-    while (low < high) {
-        const int64_t middle = (low + high) / 2;
-        if (position < ends[middle]) high = middle; else low = middle + 1;
-    }
-    return low;
+    const int64_t start = (extent + granule - 1) / granule * part / parts * granule;
+    return start < extent ? start : extent;
 }
 
 INLINE void run(const fluid_pool *pool, fluid_phase phase, const fluid_frame *frame) {

@@ -1,0 +1,148 @@
+"""CUDA for kernels: the C target's bodies, with a block's threads in place of its loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+
+from xdsl.ir import SSAValue
+
+from fluid.codegen.c_body import Body, c_type, position
+from fluid.codegen.c_nest import Accumulator, Nest
+from fluid.codegen.writer import Writer, scaled, total
+from fluid.dialect.attributes import noted_int, noted_ints, value_spec
+from fluid.dialect.gpu import BLOCK_THREADS
+from fluid.dialect.indexing import pairs
+from fluid.dialect.kernel import ContractOp, KernelOp
+from fluid.dialect.spec import F32
+
+
+def _digits(number: str, radices: Sequence[int]) -> list[str]:
+    """The mixed-radix digits of an expression, most significant first."""
+    digits = []
+    for index, radix in enumerate(radices):
+        below, above = math.prod(radices[index + 1 :]), math.prod(radices[:index])
+        digit = number + (f" / {below}" if below > 1 else "") + (f" % {radix}" if above > 1 else "")
+        digits.append(digit if radix > 1 else "0")
+    return digits
+
+
+def _box(op: KernelOp, out: Writer) -> dict[int, tuple[str, int]]:
+    """Declares where the block's unit starts. Gives each kept loop's start and length."""
+    domain, granules = op.indexing.domain, dict(pairs(noted_ints(op, "split")))
+    counts = [-(-domain[dim] // granule) for dim, granule in granules.items()]
+    for (dim, granule), digit in zip(granules.items(), _digits("unit", counts), strict=True):
+        out(f"const int64_t first{dim} = {total(scaled(f'(int64_t)({digit})', granule))};")
+    return {
+        d: (f"first{d}", granules[d]) if d in granules else ("", domain[d])
+        for d in op.indexing.kept
+    }
+
+
+def shared_bytes(op: KernelOp) -> int:
+    if isinstance(op, ContractOp):
+        step, itemsize = noted_ints(op, "thread_tile")[2], value_spec(op.operands[0]).dtype.itemsize
+        return (sum(noted_ints(op, "tile")) + 8) * step * itemsize
+    return 16 * BLOCK_THREADS
+
+
+class CudaNest(Nest):
+    """Each result has `sharers` threads, which take turns at its terms and then combine them."""
+
+    def __init__(self, op: KernelOp, out: Writer) -> None:
+        super().__init__(op, out)
+        self.sharers = noted_int(op, "sharers")
+        self.at_once = BLOCK_THREADS // self.sharers
+        # Adjacent threads lie along the vector loop, so that their loads coalesce.
+        self.shares_adjacently = self.along in self.reduced
+        radices = (self.at_once, self.sharers)[:: 1 if self.shares_adjacently else -1]
+        self.slot, self.member = _digits("threadIdx.x", radices)[
+            :: 1 if self.shares_adjacently else -1
+        ]
+
+    def worth_remembering(self, needs: Sequence[Sequence[SSAValue]]) -> dict[SSAValue, int]:
+        """An array indexed at run time would leave the registers; computing again is cheaper."""
+        return {}
+
+    def points(self, dims: Sequence[int]) -> Iterator[None]:
+        domain, out, outside = self.op.indexing.domain, self.out, self.count
+        is_sweep = bool(dims) and dims[0] in self.reduced
+        box = {dim: ("", domain[dim]) for dim in dims} if is_sweep else _box(self.op, out)
+        steps = {dim: self.lanes if dim == self.along else 1 for dim in dims}
+        radices = [-(-length // steps[dim]) for dim, (_, length) in box.items()]
+        count = math.prod(radices)
+        if is_sweep:
+            name, start, end, stride = "term", self.member, f"(is_real ? {count} : 0)", self.sharers
+        else:
+            # Every thread goes round equally often, since sums make them all meet.
+            name, start, stride = "point", self.slot, self.at_once
+            end = str(count + -count % stride if self.reduced else count)
+        with (
+            out.loop(name, start, end, stride, type="unsigned" if count < 1 << 31 else "int64_t"),
+            self.scope(),
+        ):
+            for (dim, (first, _)), digit in zip(box.items(), _digits(name, radices), strict=True):
+                out(f"int64_t i{dim} = {total(first, scaled(digit, steps[dim]))};")
+            if not is_sweep:
+                self.leave_out_unreal(
+                    [f"i{d} < {domain[d]}" for d, (_, n) in box.items() if domain[d] % n], count
+                )
+            if self.along in dims and domain[self.along] % self.lanes:
+                self.count = f"least({domain[self.along]} - i{self.along}, {self.lanes})"
+            yield
+        self.count = outside
+
+    def leave_out_unreal(self, bounds: list[str], count: int) -> None:
+        if self.reduced:
+            self.out(f"const bool is_real = {' && '.join([f'point < {count}', *bounds])};")
+            if kept := self.op.indexing.kept:
+                self.out(f"if (!is_real) {' = '.join(f'i{dim}' for dim in kept)} = 0;")
+        elif bounds:
+            self.out(f"if (!({' && '.join(bounds)})) continue;")
+
+    def combine_shares(self, accumulator: Accumulator) -> None:
+        first = 0 if self.shares_adjacently else self.at_once.bit_length() - 1
+        for bit in range(first, first + self.sharers.bit_length() - 1):
+            accumulator.combine(accumulator.name, f"exchange_threads({accumulator.name}, {bit})")
+
+    def store_rows(self, results: Iterable[int]) -> None:
+        if not self.reduced:
+            self.store(results)
+        elif results := list(results):
+            first = f" && {self.member} == 0" * (self.sharers > 1)
+            with self.out.block(f"if (is_real{first})"), self.scope():
+                self.store(results)
+
+
+class CudaContraction(Body):
+    def emit(self) -> None:
+        op, out, row = self.op, self.out, self.along - 1
+        box, (*_, depth) = _box(op, out), op.indexing.domain
+        ranges = {
+            dim: (
+                first or "0",
+                f"least({first} + {length}, {op.indexing.domain[dim]})" if first else str(length),
+            )
+            for dim, (first, length) in box.items()
+        }
+        self.indices[row:] = "m", "n", "0"
+        scalar, dtype = c_type(op.operands[0]), value_spec(op.operands[0]).dtype
+        total_type = "double" if dtype == F32 and noted_int(op, "wide_sums") else scalar
+        rows, columns, step = noted_ints(op, "thread_tile")
+        self.hoist_within()
+        with ExitStack() as batches:
+            for dim in range(row):
+                batches.enter_context(out.loop(self.indices[dim], *ranges[dim]))
+            for index, (name, size) in enumerate(zip("ab", noted_ints(op, "tile"), strict=True)):
+                access = op.indexing.reads[index]
+                start = position(access, [*self.indices[:row], "0", "0", "0"])
+                strides = f"{access.strides[row + index]}, {access.strides[-1]}"
+                kind = f"factor<{scalar}, {size}, {step}, {strides}>"
+                out(f"const {kind} {name} = {{in{index} + {start}}};")
+            with out.block(f"const auto epilogue = [&](int64_t m, int64_t n, {scalar} sum)", ";"):
+                self.names[op.body.args[0]] = f"splat_{self.vector(dtype)}(sum)"
+                self.store(range(len(op.results)))
+            bounds = ", ".join((*ranges[row], *ranges[row + 1]))
+            kind = f"{scalar}, {total_type}, {rows}, {columns}, {depth}"
+            out(f"contract<{kind}>(a, b, {bounds}, epilogue);")

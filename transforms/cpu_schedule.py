@@ -1,0 +1,112 @@
+"""Phases on a CPU. Threads meet only between them.
+
+Light kernels go in the earliest phase that they can, adopting their producer's split, so each
+thread carries its rows through consecutive layers. A phase whose kernels have no `split` runs on
+the calling thread.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from xdsl.ir import Block, Operation
+
+from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.kernel import ContractOp, KernelOp
+from fluid.transforms import costs
+from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES, ceil_div
+from fluid.transforms.ordering import rearrange
+from fluid.transforms.shares import Dependence, Split, adopted_splits, are_aligned, least_granule
+
+# Below this, a phase gains less from more threads than it costs to wake and join them.
+PARALLEL_CYCLES = 3000
+ROW_GRANULE = 16
+
+
+def _balance(op: KernelOp, split: Split, threads: int) -> float:
+    """The fraction of the threads' time that is work."""
+    dim, granule = split
+    extent = op.indexing.domain[dim]
+    return extent / (threads * min(ceil_div(ceil_div(extent, granule), threads) * granule, extent))
+
+
+def own_split(op: KernelOp, threads: int) -> Split:
+    """The first of the kernel's preferred splits that is about as even as any."""
+    options = [(dim, least_granule(op, dim)) for dim in op.indexing.kept]
+    if isinstance(op, ContractOp):
+        *_, rows, columns, depth = op.indexing.domain
+        *batch, by_rows, by_columns = options
+        # A large right operand is best divided among the threads' caches, not read by each.
+        is_large = columns * depth * value_spec(op.operands[1]).dtype.itemsize > L1_BYTES
+        updates_panels = any(access.panels for access in op.indexing.writes)
+        options = [*batch, by_rows, by_columns]
+        if updates_panels or (is_large and columns >= rows):
+            options = [*batch, by_columns, by_rows]
+        elif ROW_GRANULE % by_rows[1] == 0:
+            options.insert(len(batch), (by_rows[0], ROW_GRANULE))
+    best = max((_balance(op, split, threads) for split in options), default=0)
+    if best * threads <= 1:
+        return ()
+    return next(split for split in options if _balance(op, split, threads) >= 0.85 * best)
+
+
+class Slots:
+    """Even slots run on the calling thread, odd slots on all threads."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.slot: dict[Operation, int] = {}
+        self.last = -1
+
+    def earliest(self, op: Operation, split: Split, dependences: Sequence[Dependence]) -> int:
+        slot = 0
+        for earlier, value in dependences:
+            is_parallel = self.slot[earlier] % 2
+            stays = not is_parallel or (value and split and are_aligned(earlier, op, value, split))
+            slot = max(slot, self.slot[earlier] + (not stays))
+        return slot + (slot % 2 != bool(split))
+
+    def place(self, op: Operation, dependences: Sequence[Dependence]) -> None:
+        serial = self.earliest(op, (), dependences)
+        if not isinstance(op, KernelOp):
+            self.slot[op] = serial
+            return
+        cycles, own = costs.cycles(op), own_split(op, self.threads)
+        options = [own]
+        if cycles < HEAVY_CYCLES:
+            is_prelude = serial == 0 and cycles < PARALLEL_CYCLES / 8
+            keeps_own = isinstance(op, ContractOp) and own and own[0] == len(op.indexing.domain) - 2
+            if is_prelude:
+                options = [()]
+            elif not keeps_own:
+                options = [*adopted_splits(op, dependences), own]
+        split = min(options, key=lambda split: self.earliest(op, split, dependences))
+        self.slot[op] = self.earliest(op, split, dependences)
+        if split:
+            annotate(op, split=split)
+            if cycles >= HEAVY_CYCLES:
+                # It opens a phase, so that it can reuse every buffer that is dead by its turn.
+                self.slot[op] = max(self.slot[op], self.last + 1 | 1)
+        self.last = max(self.last, self.slot[op])
+
+
+def schedule(
+    block: Block, dependences: Mapping[Operation, Sequence[Dependence]], threads: int, first: int
+) -> None:
+    slots = Slots(threads)
+    by_slot: defaultdict[int, list[Operation]] = defaultdict(list)
+    for op, needs in dependences.items():
+        slots.place(op, needs)
+        by_slot[slots.slot[op]].append(op)
+    phase, was_parallel = first - 1, True
+    for slot in sorted(by_slot):
+        work = sum(costs.cycles(op) for op in by_slot[slot] if isinstance(op, KernelOp))
+        is_parallel = slot % 2 == 1 and work >= PARALLEL_CYCLES
+        phase += is_parallel or was_parallel
+        was_parallel = is_parallel
+        for op in by_slot[slot]:
+            annotate(op, phase=phase)
+            if not is_parallel:
+                op.attributes.pop("split", None)
+        rearrange(block, by_slot[slot])

@@ -1,0 +1,63 @@
+"""cublas: on a GPU that has the library, large products are its work.
+
+It runs before `fuse`, which then leaves their epilogues as kernels of their own.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+
+from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.kernel import ContractOp, TableOp
+from fluid.transforms import statistics
+from fluid.transforms.function_pass import FunctionPass, Machine
+from fluid.transforms.lower import Lower
+
+MIN_PRODUCTS = 1 << 27
+# The library's sums are in f32, so it is given the depth in runs, and not too many of them.
+DEPTH_RUN, MAX_DEPTH = 1024, 1 << 18
+MAX_INT = (1 << 31) - 1
+
+
+def _is_matrix(strides: tuple[int, int], extents: tuple[int, int]) -> bool:
+    """Whether BLAS can describe it: adjacent along one axis, with rows that do not overlap."""
+    return any(strides[a] == 1 and extents[a] <= strides[1 - a] <= MAX_INT for a in (0, 1))
+
+
+def _suits(op: ContractOp) -> bool:
+    (*batch, rows, columns, depth), _, (lhs, rhs, *rest), (write, *others) = op.indexing
+    return (
+        value_spec(op.operands[0]).dtype.kind == "f"
+        and len(op.body.ops) == 1
+        and not (rest or others or any(isinstance(x.owner, TableOp) for x in op.operands))
+        and len(batch) <= 1
+        and max(op.indexing.domain) <= MAX_INT
+        and depth <= MAX_DEPTH
+        and min((*lhs.strides, *rhs.strides)) >= 0
+        and _is_matrix((lhs.strides[-3], lhs.strides[-1]), (rows, depth))
+        and _is_matrix((rhs.strides[-2], rhs.strides[-1]), (columns, depth))
+        and write.strides[-3:-1] == (columns, 1)
+    )
+
+
+@dataclass(frozen=True)
+class Cublas(FunctionPass):
+    """Hands large products to cuBLAS, on a GPU that has it."""
+
+    name = "cublas"
+
+    def run(self, function: FuncOp) -> None:
+        Lower().run(function)
+        if not Machine.of(function).cublas:
+            return
+        for op in function.body.block.ops:
+            if isinstance(op, ContractOp) and math.prod(op.indexing.domain) >= MIN_PRODUCTS:
+                op.indexing = op.indexing.collapse(range(len(op.indexing.domain) - 2))
+                if _suits(op):
+                    annotate(op, library="cublas", depth_run=DEPTH_RUN)
+                    statistics.hit(self.name)
+                else:
+                    statistics.decline(self.name, op, "BLAS cannot describe the product")
