@@ -17,11 +17,14 @@ from benchmarks.options import Options
 from benchmarks.process import BenchmarkError
 from benchmarks.sections.ablation import ablation
 from benchmarks.sections.around import around
+from benchmarks.sections.gpu import gpu
+from benchmarks.sections.launches import launches
 from benchmarks.sections.training import neighbours, training
 from benchmarks.tables import output
 from benchmarks.workloads import CALL_COST, TRAINING
 
-SECTIONS = {section.__name__: section for section in (training, neighbours, around, ablation)}
+CPU_SECTIONS = {section.__name__: section for section in (training, neighbours, around, ablation)}
+SECTIONS = CPU_SECTIONS | {section.__name__: section for section in (launches, gpu)}
 ROWS = [workload.name for workload in (*TRAINING, CALL_COST)]
 
 
@@ -42,7 +45,12 @@ def _parse() -> tuple[list[str], Options]:
     installed = [name for name, engine in ENGINES.items() if find_spec(engine.package)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", type=_among(SECTIONS), help=f"{', '.join(SECTIONS)} (default: all)")
+    add(
+        "sections",
+        nargs="*",
+        type=_among(SECTIONS),
+        help=f"{', '.join(SECTIONS)} (default: {', '.join(CPU_SECTIONS)})",
+    )
     add("--rows", type=_among(ROWS), default=ROWS, help=f"{','.join(ROWS)} (default: all)")
     add(
         "--engines",
@@ -55,6 +63,7 @@ def _parse() -> tuple[list[str], Options]:
     add("--cores", type=int, default=min(2, cores), help="peers also try one core (default: 2)")
     add("--seed", type=int, default=random.randrange(10**6), help="of neighbours (default: fresh)")
     add("--neighbours", type=int, default=6, help="how many to draw (default: 6)")
+    add("--rehearse", action="store_true", help="run the gpu section with no GPU, to test it")
     add("-v", "--verbose", action="store_true", help="also print each round of each setup")
     arguments = vars(parser.parse_args())
     sections = [name for names in arguments.pop("sections") for name in names]
@@ -65,7 +74,9 @@ def _parse() -> tuple[list[str], Options]:
         parser.error("--rounds, --seconds and --neighbours must be positive, --seed not negative")
     if not 1 <= options.cores <= cores:
         parser.error(f"--cores must be from 1 to {cores}")
-    return sections or list(SECTIONS), options
+    if options.rehearse and "gpu" not in sections:
+        parser.error("--rehearse is for the gpu section")
+    return sections or list(CPU_SECTIONS), options
 
 
 def _among(choices: Collection[str]) -> Callable[[str], list[str]]:

@@ -16,6 +16,7 @@ class Options:
     seed: int
     neighbours: int
     verbose: bool
+    rehearse: bool
 
     @property
     def training(self) -> list[Mlp]:
@@ -28,4 +29,11 @@ class Options:
             for name in self.engines
             for variant in ENGINES[name].variants.get(kind, ())
             for threads in ([self.cores] if name == "fluid" else sorted({1, self.cores}))
+        ]
+
+    def gpu_setups(self) -> list[Setup]:
+        return [
+            Setup(name, self.cores, variant, on_gpu=True, is_rehearsal=self.rehearse)
+            for name in self.engines
+            for variant in ENGINES[name].gpu_variants
         ]

@@ -19,7 +19,18 @@ UNSET = (
     "OMP_NUM_THREADS",
     # pip compiles the peers' bytecode; without this a checkout would compile its own at each start.
     "PYTHONDONTWRITEBYTECODE",
+    # With this, PyTorch uses TF32 whatever it is told.
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
 )
+SET = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    # Workers share the GPU, and each JAX would claim three quarters of its memory.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    # cuBLAS then keeps to f32, whoever calls it.
+    "NVIDIA_TF32_OVERRIDE": "0",
+}
+ROOT = Path(__file__).parent.parent
+EMULATOR = ROOT / "tests" / "cuda_shim" / "nvcc"
 
 
 class BenchmarkError(Exception):
@@ -32,14 +43,16 @@ class Worker:
     def __init__(self, setup: Setup, cache: str | None = None) -> None:
         self.setup = setup
         environment = {name: value for name, value in os.environ.items() if name not in UNSET}
-        environment["ORT_DISABLE_TELEMETRY"] = "1"
+        environment |= SET
+        if setup.is_rehearsal:
+            environment["NVCC"] = str(EMULATOR)
         if cache and (variable := ENGINES[setup.engine].cache_variable):
             environment[variable] = cache
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            cwd=Path(__file__).parent.parent,
+            cwd=ROOT,
             env=environment,
         )
         # In time for every thread pool: the engine is not imported until the first request.

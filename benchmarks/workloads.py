@@ -29,6 +29,7 @@ class Mlp:
     batch: int
     optimizer: str
     target: float | None = None
+    gpu_target: float | None = None
 
     @property
     def learning_rate(self) -> float:
@@ -74,10 +75,10 @@ class Increment:
 Workload = Mlp | Increment
 
 TRAINING = (
-    Mlp("mlp-tiny", (16, 64, 64, 4), batch=32, optimizer="sgd", target=4),
-    Mlp("mlp-mnist", (784, 256, 128, 10), batch=64, optimizer="momentum", target=2),
-    Mlp("mlp-deep", (*[64] * 33, 10), batch=32, optimizer="momentum", target=4),
-    Mlp("mlp-wide", (*[1024] * 4, 10), batch=256, optimizer="adam", target=1.4),
+    Mlp("mlp-tiny", (16, 64, 64, 4), batch=32, optimizer="sgd", target=4, gpu_target=2),
+    Mlp("mlp-mnist", (784, 256, 128, 10), batch=64, optimizer="momentum", target=2, gpu_target=2),
+    Mlp("mlp-deep", (*[64] * 33, 10), batch=32, optimizer="momentum", target=4, gpu_target=2),
+    Mlp("mlp-wide", (*[1024] * 4, 10), batch=256, optimizer="adam", target=1.4, gpu_target=1),
 )
 CALL_COST = Increment("call-cost", size=8, target=2)
 

@@ -16,18 +16,23 @@ class Engine:
     package: str  # the import name, of the library and of its module here
     variants: dict[str, tuple[str, ...]]  # by kind of workload, the ways worth trying
     cache_variable: str | None = None  # names the folder that keeps compiled code
+    gpu_variants: tuple[str, ...] = ()  # the ways to train an MLP on a GPU
 
 
 ENGINES = {
-    "fluid": Engine("fluid", {"train_mlp": ("",), "increment": ("",)}, "FLUID_CACHE_DIR"),
+    "fluid": Engine("fluid", {"train_mlp": ("",), "increment": ("",)}, "FLUID_CACHE_DIR", ("",)),
     "jax": Engine(
         "jax",
         {"train_mlp": ("leaves", "flat"), "increment": ("",)},
         "JAX_COMPILATION_CACHE_DIR",
+        ("leaves", "flat"),
     ),
-    "torch": Engine("torch", {"train_mlp": ("",), "increment": ("",)}),
+    "torch": Engine("torch", {"train_mlp": ("",), "increment": ("",)}, gpu_variants=("graph",)),
     "torch-compile": Engine(
-        "torch", {"train_mlp": ("cpp-wrapper",), "increment": ("",)}, "TORCHINDUCTOR_CACHE_DIR"
+        "torch",
+        {"train_mlp": ("cpp-wrapper",), "increment": ("",)},
+        "TORCHINDUCTOR_CACHE_DIR",
+        ("reduce-overhead", "graph"),
     ),
     "onnxruntime": Engine("onnxruntime", {"increment": ("",)}),
     "openvino": Engine("openvino", {"increment": ("",)}),
@@ -43,10 +48,18 @@ class Setup:
     threads: int
     variant: str = ""
     without: tuple[str, ...] = ()  # fluid's optional passes to turn off
+    on_gpu: bool = False
+    # The code for a GPU runs without one: fluid's in the emulator, a peer's on its CPU device.
+    is_rehearsal: bool = False
+
+    @property
+    def peer_device(self) -> str:
+        return "cuda" if self.on_gpu and not self.is_rehearsal else "cpu"
 
     def __str__(self) -> str:
         without = [f"no {name}" for name in self.without]
-        return " ".join(filter(None, [self.engine, self.variant, *without, f"{self.threads}t"]))
+        threads = "" if self.on_gpu else f"{self.threads}t"
+        return " ".join(filter(None, [self.engine, self.variant, *without, threads]))
 
 
 @dataclass(frozen=True)

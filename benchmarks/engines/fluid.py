@@ -16,10 +16,21 @@ OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "adam": optim.Adam,
     "adamw": partial(optim.AdamW, weight_decay=WEIGHT_DECAY),
 }
-STATS = ("kernels", "phases", "arena_bytes", "peak_live_bytes", "scratch_bytes")
+STATS = ("kernels", "phases", "arena_bytes", "peak_live_bytes", "scratch_bytes", "launches")
 
 
 def train_mlp(mlp: Mlp, setup: Setup) -> Step:
+    model, train = model_and_step(mlp)
+    step = fluid.jit(train, target="cuda" if setup.on_gpu else "cpu", passes=_passes(setup))
+    return Step(
+        step,
+        mlp.inputs(),
+        weights=lambda: (parameter.numpy() for parameter in model.parameters()),
+        stats=lambda: {name: getattr(step.stats, name) for name in STATS},
+    )
+
+
+def model_and_step(mlp: Mlp) -> tuple[nn.Module, Callable[..., fluid.Tensor]]:
     linears = [nn.Linear(fan_in, fan_out) for fan_in, fan_out in pairwise(mlp.widths)]
     for linear, (weight, bias) in zip(linears, mlp.layers(), strict=True):
         linear.weight.assign(weight)
@@ -33,13 +44,7 @@ def train_mlp(mlp: Mlp, setup: Setup) -> Step:
         optimizer.minimize(loss)
         return loss
 
-    step = fluid.jit(train, passes=_passes(setup))
-    return Step(
-        step,
-        mlp.inputs(),
-        weights=lambda: (parameter.numpy() for parameter in model.parameters()),
-        stats=lambda: {name: getattr(step.stats, name) for name in STATS},
-    )
+    return model, train
 
 
 def increment(workload: Increment, setup: Setup) -> Step:

@@ -17,7 +17,8 @@ from benchmarks.engines import Setup, Step
 from benchmarks.update_rules import MOMENTS, update
 from benchmarks.workloads import Array, Increment, Mlp
 
-jax.config.update("jax_platforms", "cpu")
+# On a GPU the default is TF32.
+jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 # By default the persistent cache skips programs that compile as quickly as these.
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -48,6 +49,7 @@ PACKINGS = {"leaves": _leaves, "flat": _flat}
 
 
 def train_mlp(mlp: Mlp, setup: Setup) -> Step:
+    jax.config.update("jax_platforms", setup.peer_device)
     parameters, unpack = PACKINGS[setup.variant](
         [array for layer in mlp.layers() for array in layer]
     )
@@ -72,10 +74,10 @@ def train_mlp(mlp: Mlp, setup: Setup) -> Step:
     count = np.float32(0) if mlp.optimizer.startswith("adam") else None
     state = jax.device_put((parameters, moments, count))
 
-    def call(x: Array, labels: Array) -> jax.Array:
+    def call(x: Array, labels: Array) -> Array | jax.Array:
         nonlocal state
         state, loss = train(state, x, labels)
-        return loss.block_until_ready()
+        return np.asarray(loss) if setup.on_gpu else loss.block_until_ready()
 
     x, labels = mlp.inputs()
     # Handed int64 labels, JAX would narrow them on every call.
@@ -83,4 +85,5 @@ def train_mlp(mlp: Mlp, setup: Setup) -> Step:
 
 
 def increment(workload: Increment, setup: Setup) -> Step:
+    jax.config.update("jax_platforms", setup.peer_device)
     return Step(jax.jit(lambda x: x + 1), workload.inputs())

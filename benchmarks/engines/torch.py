@@ -2,20 +2,27 @@
 
 Compiling the whole step beats compiling only the model. The `cpp-wrapper` variant also calls the
 kernels from C++ rather than from Python, which makes calls faster and compiles slower.
+
+On a GPU, the `graph` variants replay the step and its copies as one CUDA graph, and
+`reduce-overhead` leaves the graphs to `torch.compile`.
 """
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import torch
 from torch.nn import functional
 
 from benchmarks.engines import Setup, Step
+from benchmarks.engines.torch_gpu import staged
 from benchmarks.update_rules import MOMENTS, update
 from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Array, Increment, Mlp
 
 # XLA does the same, and a dead unit's momentum decays into the slow subnormal range.
 torch.set_flush_denormal(True)
+# No TF32.
+torch.set_float32_matmul_precision("highest")
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": torch.optim.SGD,
@@ -29,16 +36,21 @@ Function = Callable[..., torch.Tensor]
 
 def train_mlp(mlp: Mlp, setup: Setup) -> Step:
     torch.set_num_threads(setup.threads)
-    parameters = [torch.tensor(array) for layer in mlp.layers() for array in layer]
+    arrays = [array for layer in mlp.layers() for array in layer]
+    parameters = [torch.tensor(array, device=setup.peer_device) for array in arrays]
     if setup.engine == "torch":
-        train = _eager_step(mlp, parameters)
+        train = _eager_step(mlp, parameters, setup)
     else:
-        train = _compile(_traceable_step(mlp, parameters), setup)
+        train = _compile(_traceable_step(mlp, parameters, setup), setup)
 
     def call(x: Array, labels: Array) -> torch.Tensor:
         return train(torch.from_numpy(x), torch.from_numpy(labels))
 
-    return Step(call, mlp.inputs(), weights=lambda: (p.detach().numpy() for p in parameters))
+    return Step(
+        staged(train, mlp.inputs(), setup) if setup.on_gpu else call,
+        mlp.inputs(),
+        weights=lambda: (parameter.numpy(force=True) for parameter in parameters),
+    )
 
 
 def increment(workload: Increment, setup: Setup) -> Step:
@@ -58,10 +70,12 @@ def _loss(parameters: list[torch.Tensor], x: torch.Tensor, labels: torch.Tensor)
     return functional.cross_entropy(torch.addmm(last[1], x, last[0]), labels)
 
 
-def _eager_step(mlp: Mlp, parameters: list[torch.Tensor]) -> Function:
+def _eager_step(mlp: Mlp, parameters: list[torch.Tensor], setup: Setup) -> Function:
     for parameter in parameters:
         parameter.requires_grad_()
-    optimizer = OPTIMIZERS[mlp.optimizer](parameters, lr=mlp.learning_rate, fused=True)
+    # SGD counts no steps, so it can always be captured and has no such option.
+    extra = {"capturable": setup.on_gpu} if mlp.optimizer.startswith("adam") else {}
+    optimizer = OPTIMIZERS[mlp.optimizer](parameters, lr=mlp.learning_rate, fused=True, **extra)
 
     def train(x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         optimizer.zero_grad()
@@ -73,10 +87,14 @@ def _eager_step(mlp: Mlp, parameters: list[torch.Tensor]) -> Function:
     return train
 
 
-def _traceable_step(mlp: Mlp, parameters: list[torch.Tensor]) -> Function:
+def _traceable_step(mlp: Mlp, parameters: list[torch.Tensor], setup: Setup) -> Function:
     """`backward()` would break the graph; `torch.func` keeps the gradient and the update in it."""
     moments = [[torch.zeros_like(p) for _ in range(MOMENTS[mlp.optimizer])] for p in parameters]
-    count = torch.zeros(())
+    count = torch.zeros((), device=setup.peer_device)
+    if setup.variant == "reduce-overhead":
+        # It makes no graph of a step that writes to a tensor whose address may change.
+        for tensor in (*parameters, *chain(*moments), count):
+            torch._dynamo.mark_static_address(tensor)
 
     def train(x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         count.add_(1)
@@ -93,5 +111,7 @@ def _traceable_step(mlp: Mlp, parameters: list[torch.Tensor]) -> Function:
 def _compile(function: Function, setup: Setup) -> Function:
     # Dynamo gives up on a function once it has compiled it for a few models.
     torch.compiler.reset()
+    if setup.variant == "reduce-overhead":
+        return torch.compile(function, fullgraph=True, dynamic=False, mode=setup.variant)
     in_cpp = setup.variant == "cpp-wrapper"
     return torch.compile(function, fullgraph=True, dynamic=False, options={"cpp_wrapper": in_cpp})

@@ -13,6 +13,8 @@ ABLATIONS: tuple[tuple[str, ...], ...] = (
     ("optimizer-fuse",),
     ("inplace",),
     ("pack-weights",),
+    ("pad-rows",),
+    ("prefetch",),
     # General fusion makes up for most of fc-fuse, which shows its own worth only without it.
     ("fuse",),
     ("fuse", "fc-fuse"),
