@@ -3,9 +3,13 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip --quiet --disable-pip-version-check
 SOURCE_FOLDERS := $(shell find api dialect transforms codegen runtime tools -type d ! -name __pycache__)
+# Found before the PATH changes, or `python3` would mean the virtual environment's.
+GPU_INTERPRETER := $(if $(GPU_PYTHON),$(or $(shell command -v "$(GPU_PYTHON)"),$(GPU_PYTHON)),$(BIN)/python)
+REHEARSING := $(filter-out 0,$(REHEARSE))
+WHEELS ?= build/wheels
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench gpu-check gpu-wheels clean
 
 demo: $(VENV)/extra-demo $(VENV)/linked
 	"$(BIN)/python" examples/digits.py
@@ -24,6 +28,17 @@ bench: $(VENV)/extra-bench $(VENV)/linked
 	$(PIP) uninstall --yes openvino-telemetry
 	"$(BIN)/python" -m benchmarks $(ARGS)
 
+# GPU_PYTHON names an interpreter that has PyTorch, JAX, rich and pytest-xdist, and is left as it is.
+# REHEARSE=1 needs no GPU.
+GPU_NEEDS := extra-test extra-bench $(if $(REHEARSING),,extra-cuda gpu-peers)
+gpu-check: $(if $(GPU_PYTHON),,$(addprefix $(VENV)/,$(GPU_NEEDS)))
+	"$(GPU_INTERPRETER)" tests/gpu_check.py --wheels "$(WHEELS)" $(if $(REHEARSING),--rehearse) $(ARGS)
+
+# What GPU_PYTHON may lack, for a machine with no network. If its Python or processor is not this
+# one's, say so to pip: ARGS="--python-version 3.12 --platform manylinux2014_x86_64".
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --only-binary :all: --dest "$(WHEELS)" $(ARGS) .
+
 clean:
 	rm -rf "$(VENV)" build *.egg-info
 
@@ -37,6 +52,10 @@ INSTALL := $(PIP) install --config-settings editable_mode=strict --editable
 $(VENV)/extra-%: pyproject.toml | $(VENV)/created
 	$(INSTALL) ".[$*]"
 	touch $@ $(VENV)/linked
+
+$(VENV)/gpu-peers: | $(VENV)/created
+	$(PIP) install "jax[cuda13]" cupy-cuda13x
+	touch $@
 
 # A folder's time changes when a file is added to it, and that file needs a link.
 $(VENV)/linked: $(SOURCE_FOLDERS) | $(VENV)/created
