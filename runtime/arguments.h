@@ -2,6 +2,8 @@
 // would cost more than a small model's whole step. OBJECT_BYTES and TUPLE_BYTES are the sizes of
 // the headers of a Python object and of a tuple.
 
+#include <stddef.h>
+
 // What follows the object header in NumPy's PyArray_Descr and PyArrayObject, as its ABI fixes it.
 typedef struct {
     uintptr_t element;
