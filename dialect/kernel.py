@@ -17,7 +17,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from fluid.dialect.attributes import ELEMENT_TYPES, noted_str, value_spec
+from fluid.dialect.attributes import ELEMENT_TYPES, READERS, noted_str, value_spec
 from fluid.dialect.indexing import Indexing, IndexingAttr, parse_indexing
 from fluid.dialect.operation import parse_operand, parse_result_types, print_result_types
 
@@ -126,9 +126,17 @@ class KernelOp(_Plain):
         for value, access in zip(self.touched, indexing.accesses, strict=True):
             self.expect(len(access.strides) == len(domain), "needs a stride for each loop")
             panels = access.panels
-            self.expect(not panels or (panels.dim < len(domain) and panels.width > 0), "bad panels")
+            self.expect(
+                not panels or (0 <= panels.dim < len(domain) and panels.width > 0), "bad panels"
+            )
             low, high = access.bounds(domain)
             self.expect(0 <= low <= high < value_spec(value).size, f"leaves {value_spec(value)}")
+        for inner in self.body.ops:
+            is_scalar = inner.dialect_name() in ("arith", "math")
+            self.expect(
+                is_scalar or isinstance(inner, ReduceOp | RemFOp | YieldOp),
+                f"{inner.name} cannot be in a kernel's body",
+            )
         elements = [ELEMENT_TYPES[value_spec(value).dtype] for value in self.touched]
         self.expect(
             [value.type for value in (*self.body.args, *self.yielded)]
@@ -172,6 +180,7 @@ class JoinOp(_Plain):
         for part in self.operands:
             self.expect(isinstance(part.owner, KernelOp), "joins the results of kernels")
             self.expect(value_spec(part).nbytes == whole.nbytes, "its parts have its size")
+            self.expect(part.has_one_use(), "nothing else may read its parts")
 
 
 class TableOp(_Plain):
@@ -182,6 +191,8 @@ class TableOp(_Plain):
 
     def verify_(self) -> None:
         self.expect("value" in self.attributes and len(self.results) == 1, "needs a value")
+        held = READERS["Dense"](self.attributes["value"]).spec
+        self.expect(not self.operands and held == value_spec(self.results[0]), f"holds {held}")
 
 
 class IotaOp(_Plain):
@@ -189,6 +200,10 @@ class IotaOp(_Plain):
 
     name = "kernel.iota"
     traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.expect(not self.operands and len(self.results) == 1, "has one result and no operands")
+        self.expect(value_spec(self.results[0]).dtype.kind == "i", "holds integers")
 
 
 class CheckOp(_Plain):
@@ -210,6 +225,7 @@ class ReduceOp(_Plain):
     def verify_(self) -> None:
         self.expect(isinstance(self.parent_op(), NestOp), "belongs in a kernel.nest")
         self.expect(len(self.operands) == 1 and noted_str(self, "by"), "needs an operand and `by`")
+        self.expect(self.result_types == self.operand_types, "gives its operand's type")
 
 
 class RemFOp(_Plain):
@@ -218,10 +234,18 @@ class RemFOp(_Plain):
     name = "kernel.remf"
     traits = traits_def(Pure())
 
+    def verify_(self) -> None:
+        alike = len(self.results) == 1 and self.operand_types == (self.results[0].type,) * 2
+        self.expect(alike, "takes two operands of its result's type")
+
 
 class YieldOp(_Plain):
     name = "kernel.yield"
     traits = traits_def(IsTerminator(), Pure())
+
+    def verify_(self) -> None:
+        self.expect(isinstance(self.parent_op(), KernelOp), "belongs at the end of a kernel's body")
+        self.expect(not self.results, "has no results")
 
 
 KERNEL = Dialect(

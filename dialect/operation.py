@@ -51,7 +51,7 @@ class FluidOp(Operation):
 
     def __post_init__(self) -> None:
         # Text may give settings in either dictionary.
-        for name in self.definition.settings.keys() & self.attributes.keys():
+        for name in [name for name in self.attributes if name in self.definition.settings]:
             self.properties[name] = self.attributes.pop(name)
 
     @functools.cached_property

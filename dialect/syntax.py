@@ -16,6 +16,7 @@ from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import (
     AnyFloat,
     FileLineColLoc,
+    FunctionType,
     IntAttr,
     ModuleOp,
     StringAttr,
@@ -35,6 +36,7 @@ from fluid.dialect.operation import fluid_dialect
 from fluid.dialect.signature import Signature, set_name
 
 MAX_NESTING = 64
+_TOKENS = re.compile(r'//.*|"(?:\\["nt\\]|\\[0-9A-Fa-f]{2}|[^"\\\n\v\f])*"|->|[][(){}<>"]')
 
 
 def context() -> Context:
@@ -66,7 +68,9 @@ def blaming(op: Operation) -> Iterator[None]:
     """Reports what is wrong with an op as an error at its source location."""
     try:
         yield
-    except (ArgumentError, DiagnosticException) as error:
+    except (ArgumentError, ProgramError, DiagnosticException) as error:
+        if isinstance(error, ProgramError) and ": error: " in str(error):
+            raise
         raise ProgramError(f"{place(op)}: error: {str(error).splitlines()[0]}") from None
 
 
@@ -88,10 +92,15 @@ class _LocatingParser(Parser):
 
     def start(self) -> ModuleOp:
         depth = 0
-        for token in re.finditer(r'//.*|"(?:\\.|[^"\\\n])*"|->|[][(){}<>]', self.text):
+        for token in _TOKENS.finditer(self.text):
+            # xDSL's lexer takes exponential time to give up on a malformed string.
+            if token[0] == '"':
+                raise self.error(token.start(), "this string is not closed, or has a bad escape")
             depth += (token[0] in "[({<") - (token[0] in "])}>")
             if depth > MAX_NESTING:
                 raise self.error(token.start(), f"nesting is over the limit of {MAX_NESTING}")
+        if not re.sub(r"//.*", "", self.text).strip():
+            raise self.error(0, "expected a func.func, but found no program")
         super().__init__(context(), self.text, self.file)
         try:
             return self.parse_module()
@@ -118,6 +127,8 @@ class _LocatingParser(Parser):
             op.location = source_location(self.file, *self.locate(start))
         if self.forward_ssa_references:
             raise self.error(start, f"%{min(self.forward_ssa_references)} is not defined here")
+        if any(x.owner is op for x in op.operands):
+            raise self.error(start, f"{op.name} reads its own result")
         return op
 
     def _parse_tensor_literal_element(self) -> _Element:
@@ -136,7 +147,11 @@ def parse(text: str, name: str = "<text>", first_line: int = 1) -> ModuleOp:
     try:
         module = parser.start()
     except ParseError as error:
-        raise parser.error(error.span.start, error.msg) from None
+        # Some of xDSL's messages are only the tail of a sentence: " in block definition".
+        message = f"unexpected text{error.msg}" if error.msg.startswith(" ") else error.msg
+        raise parser.error(error.span.start, message) from None
+    if isinstance(module.location, UnknownLoc):
+        module.location = source_location(name, first_line, 1)
     verify(module)
     return module
 
@@ -158,6 +173,12 @@ def read(path: Path) -> str:
 def verify(module: ModuleOp) -> None:
     for op in module.walk(region_first=True):
         with blaming(op):
+            # xDSL's verifier for func.return reads this before the function's own has run.
+            function = op.parent_op()
+            if isinstance(function, FuncOp) and not isinstance(
+                function.properties.get("function_type"), FunctionType
+            ):
+                raise ArgumentError("the function around this op has no function_type")
             op.verify(verify_nested_ops=False)
             if isinstance(op, FuncOp) and op.body.blocks:
                 if len(op.body.blocks) > 1:
