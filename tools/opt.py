@@ -22,7 +22,8 @@ from fluid.dialect.errors import ArgumentError, FluidError, ProgramError
 from fluid.dialect.signature import entry_function, functions
 from fluid.runtime.threads import thread_count
 from fluid.transforms import statistics
-from fluid.transforms.function_pass import FunctionPass, Machine, is_planned
+from fluid.transforms.function_pass import Machine, is_planned
+from fluid.transforms.notes import check_notes
 from fluid.transforms.pipeline import PASSES, pipeline
 
 SEPARATOR = "// -----"
@@ -106,6 +107,7 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
         return syntax.to_text(module, options.print_op_generic, options.print_debuginfo)
 
     for function in functions(module):
+        check_notes(function)
         if (options.cpu or options.threads is not None) and not is_planned(function):
             cpu, threads = Machine.of(function)
             cpu = cpu_named(options.cpu) if options.cpu else cpu
@@ -118,7 +120,10 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
         if options.print_between_passes:
             print(f"// IR after {each.name}\n{text()}", file=sys.stderr)
     syntax.verify(module)
-    return str(CSource(entry_function(module))) if options.emit == "c" else text()
+    if options.emit != "c":
+        return text()
+    with syntax.blaming(module):
+        return str(CSource(entry_function(module)))
 
 
 def _report(error: FluidError) -> None:
@@ -150,12 +155,8 @@ def _run(options: argparse.Namespace) -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     options = _arguments().parse_intermixed_args(argv)
     if options.list_passes:
-        stock = {
-            "cse": "Merges ops that compute the same value.",
-            "dce": "Removes ops whose results are unused.",
-        }
         for name, kind in PASSES.items():
-            print(f"{name:18}{kind.__doc__ if issubclass(kind, FunctionPass) else stock[name]}")
+            print(f"{name:18}{kind.__doc__}")
         return 0
     try:
         return 0 if _run(options) else 1

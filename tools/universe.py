@@ -4,7 +4,6 @@ from xdsl.universe import Universe
 
 from fluid.dialect.kernel import KERNEL
 from fluid.dialect.operation import fluid_dialect
-from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.pipeline import PASSES
 
 UNIVERSE = Universe(
@@ -12,6 +11,6 @@ UNIVERSE = Universe(
     all_passes={
         name: (lambda kind=kind: kind)  # type: ignore[misc]
         for name, kind in PASSES.items()
-        if issubclass(kind, FunctionPass)
+        if name not in ("cse", "dce")  # xDSL has passes of these names.
     },
 )

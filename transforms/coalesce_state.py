@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.operation import Builder, FluidOp, ssa
@@ -28,35 +28,27 @@ def _flat_update(members: list[Persistable], align: int) -> SSAValue | None:
     return split.operands[0] if same else None
 
 
-def _coalesce(op: FluidOp, signature: Signature) -> None:
-    block, align = signature.block, op.settings["align"]
-    movable = {
-        p.value: p for p in signature.persistables if KEEP_PLACE not in p.keeps and not p.members
-    }
-    members = [movable.pop(x) for x in op.operands if x in movable]
-    if len(members) < len(op.operands) or not (update := _flat_update(members, align)):
-        return
+def _flat_argument(
+    op: FluidOp, members: list[Persistable], update: SSAValue, block: Block
+) -> Persistable:
     flat = block.insert_arg(op.results[0].type, len(block.args))
     set_name(flat, f"coalesced_{members[0].value.name_hint or 'state'}")
-    specs = [value_spec(p.value) for p in members]
-    offsets = slot_offsets([spec.size for spec in specs], align)
+    offsets = slot_offsets([value_spec(p.value).size for p in members], op.settings["align"])
     placed = {p.name: offset for p, offset in zip(members, offsets, strict=False)}
-    signature.persistables = [p for p in signature.persistables if p.name not in placed]
-    signature.persistables.append(
-        Persistable(f"coalesced({members[0].name})", flat, update, members=placed)
-    )
-    signature.write()
+    return Persistable(f"coalesced({members[0].name})", flat, update, members=placed)
 
+
+def _coalesce(op: FluidOp, flat: SSAValue, block: Block) -> None:
+    """Has the readers of the op, and of the arguments that it gathered, read `flat`."""
     assert block.first_op is not None
-    views = split_like(Builder(block.first_op)(flat), specs, align)
+    members = list(op.operands)
+    specs = list(map(value_spec, members))
+    views = split_like(Builder(block.first_op)(flat), specs, op.settings["align"])
     op.results[0].replace_all_uses_with(flat)
     for member, view in zip(members, map(ssa, views), strict=True):
-        assert isinstance(member.value, BlockArgument)
-        set_name(view, member.value.name_hint)
-        member.value.replace_all_uses_with(view)
-        block.erase_arg(member.value)
+        set_name(view, member.name_hint)
+        member.replace_all_uses_with(view)
     erase_unused(op)
-    signature.write_arguments()
 
 
 @dataclass(frozen=True)
@@ -66,6 +58,32 @@ class CoalesceState(FunctionPass):
     name = "coalesce-state"
 
     def run(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
-            if isinstance(op, FluidOp) and op.definition is coalesce_tensor and op.parent:
-                _coalesce(op, Signature(function))
+        signature = Signature(function)
+        block, flats = signature.block, {}
+        movable = {
+            p.value: p
+            for p in signature.persistables
+            if KEEP_PLACE not in p.keeps and not p.members and not p.panel
+        }
+        for op in block.ops:
+            if not isinstance(op, FluidOp) or op.definition is not coalesce_tensor:
+                continue
+            members = [movable[x] for x in dict.fromkeys(op.operands) if x in movable]
+            is_whole = len(members) == len(op.operands)
+            if is_whole and (update := _flat_update(members, op.settings["align"])):
+                flats[op] = _flat_argument(op, members, update, block)
+                for member in members:
+                    del movable[member.value]
+        if not flats:
+            return
+        moved = {x for op in flats for x in op.operands}
+        kept = [p for p in signature.persistables if p.value not in moved]
+        signature.persistables = [*kept, *flats.values()]
+        signature.write()
+        for op, flat in flats.items():
+            _coalesce(op, flat.value, block)
+        # From the end, so that each erasure renumbers few arguments.
+        for argument in reversed(block.args):
+            if argument in moved:
+                block.erase_arg(argument)
+        signature.write_arguments()

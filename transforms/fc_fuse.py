@@ -39,7 +39,8 @@ def has_default_settings(op: FluidOp) -> bool:
 
 
 def _fc(x: Value, w: Value, b: Value, n: int) -> Value:
-    return fc(x, w, b if b.rank in (1, 2) else b.reshape(w.shape[1:]), in_num_col_dims=n)
+    row = w.shape[1:]
+    return fc(x, w, b if b.shape == (1, *row) else b.reshape(row), in_num_col_dims=n)
 
 
 RULES = [

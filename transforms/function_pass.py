@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from fluid.dialect.attributes import annotate, noted_int, noted_str
 from fluid.dialect.cpus import Cpu, cpu_named, host_cpu
 from fluid.dialect.signature import functions
+from fluid.dialect.syntax import blaming
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class FunctionPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             if not is_planned(function):
-                self.run(function)
+                with blaming(function):
+                    self.run(function)
 
 
 def is_planned(function: FuncOp) -> bool:

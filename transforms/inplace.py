@@ -17,7 +17,7 @@ from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.kernel import CheckOp, JoinOp, KernelOp
 from fluid.dialect.operation import FluidOp, producer
-from fluid.dialect.ops import activations, coalescing, constants
+from fluid.dialect.ops import activations, coalescing, constants, views
 from fluid.dialect.signature import Signature
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass
@@ -60,7 +60,7 @@ class Liveness:
             self.buffer |= {r: self.buffer[op.operands[0]] if is_view else r for r in op.results}
             for value in op.operands:
                 self.readers[self.buffer[value]].append((op, value))
-            if isinstance(op, CheckOp):
+            if isinstance(op, CheckOp) or getattr(op, "definition", None) is views.require:
                 self.last_check = self.position[op]
         named = {value.name_hint for value in self.buffer}
         if unknown := [name for name in skip if name not in named]:
@@ -93,7 +93,10 @@ class Liveness:
         last, seen_as = self.readers[buffer][-1]
         if last is not op:
             return "is read later" if seen_as is buffer else "is still seen through a view"
-        if any(self.buffer[x] is buffer and i not in safe for i, x in enumerate(op.operands)):
+        if any(
+            self.buffer[x] is buffer and (i not in safe or x is not buffer)
+            for i, x in enumerate(op.operands)
+        ):
             return "is also read in another order"
         others = [reader for reader, _ in self.readers[buffer]]
         others += [buffer.owner] if isinstance(buffer.owner, Operation) else []

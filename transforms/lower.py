@@ -22,6 +22,7 @@ from fluid.dialect.kernel import (
     KernelOp,
     NestOp,
     ReduceOp,
+    RemFOp,
     TableOp,
     YieldOp,
 )
@@ -288,10 +289,12 @@ class Lower(FunctionPass):
         *ops, _ = function.body.block.ops
         for op in ops:
             lowering.anchor = op
+            # Every pass that changes kernels starts here, and leaves their schedule out of date.
+            op.attributes.pop("phase", None)
             with blaming(op):
                 if isinstance(op, FluidOp):
                     lowering.views[op.results[0]] = lowering.lower(op)
-                elif op.dialect_name() != "kernel":
+                elif op.dialect_name() != "kernel" or isinstance(op, ReduceOp | RemFOp):
                     raise ArgumentError(f"{op.name} is not an op that fluid can compile")
                 elif any(producer(x) for x in op.operands):
                     op.operands = [lowering.buffer(x) for x in op.operands]

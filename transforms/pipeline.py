@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.passes import ModulePass
-from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
-from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
+from fluid.transforms.cleanups import Cse, Dce
 from fluid.transforms.coalesce_state import CoalesceState
 from fluid.transforms.constant_fold import ConstantFold
 from fluid.transforms.decompose import Decompose
@@ -26,7 +25,7 @@ from fluid.transforms.split_reductions import SplitReductions
 from fluid.transforms.tile import Tile
 from fluid.transforms.update_fold import UpdateFold
 
-_CLEANUPS = (DeadCodeElimination, ConstantFold, Simplify, CommonSubexpressionElimination)
+_CLEANUPS = (Dce, ConstantFold, Simplify, Cse)
 _FUSIONS = (FcFuse, UpdateFold, OptimizerFuse)
 _LOWERING = (
     CoalesceState,

@@ -109,7 +109,7 @@ class Slots:
             if is_prelude:
                 options = [()]
             elif not keeps_own:
-                options = [*_adopted_splits(op, dependences), own]
+                options = list(dict.fromkeys([*_adopted_splits(op, dependences), own]))
         split = min(options, key=lambda split: self.earliest(op, split, dependences))
         self.slot[op] = self.earliest(op, split, dependences)
         if split:

@@ -16,6 +16,7 @@ from fluid.dialect.definition import Value
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.ops.reductions import REDUCTIONS, reduced_axes
 from fluid.dialect.ops.views import concat, narrow
+from fluid.dialect.sizes import Size
 from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.patterns import variables
 from fluid.transforms.rules import Rule, apply_rules
@@ -29,6 +30,8 @@ MIN_BLOCK_ROWS = 32
 
 
 def split(x: Value, op: FluidOp, result: Value) -> Value | None:
+    if any(isinstance(dim, Size) for dim in x.shape):
+        return None
     shape, reduce = x.spec.fixed_shape, op.definition
     axes = [axis for axis in reduced_axes(x.rank, **op.settings) if shape[axis] > 1]
     if x.spec.size < LARGE_ELEMENTS or not axes:

@@ -1,0 +1,74 @@
+"""Checks the decisions that text claims passes have made, since later ones take them on trust.
+
+It checks their form. Whether a split or a place is a sound choice is still the author's affair.
+"""
+
+from __future__ import annotations
+
+import re
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from fluid.dialect.attributes import READERS, noted_int, noted_ints, noted_str
+from fluid.dialect.cpus import cpu_named
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
+from fluid.dialect.syntax import blaming
+from fluid.transforms.function_pass import is_planned
+
+_PLACE = re.compile(r"(arena|fetch|state) [0-9]{1,18}")
+# No cache block or scratch area is larger than the largest tensor.
+_ANY, _POSITIVE = range(1 << 52), range(1, 1 << 52)
+
+
+def _expect(op: Operation, name: str, expected: str, *allowed: range | tuple[int, ...]) -> None:
+    """The note must have one number from each of `allowed`."""
+    found = noted_ints(op, name)
+    if len(found) != len(allowed) or any(n not in a for n, a in zip(found, allowed, strict=True)):
+        raise ArgumentError(f"{op.name}: `{name}` must be {expected}, but is {list(found)}")
+
+
+def _check_kernel(op: KernelOp, is_scheduled: bool) -> None:
+    loops, is_product = range(len(op.indexing.domain)), isinstance(op, ContractOp)
+    if is_scheduled:
+        along = loops[-2:-1] if is_product else loops
+        _expect(op, "lanes", "the vector loop and its lanes", along, (2, 4, 8, 16))
+    if is_scheduled and is_product:
+        _expect(op, "tile", "rows and columns", _POSITIVE, _POSITIVE)
+        _expect(op, "blocks", "rows, columns and depth", *[_POSITIVE] * 3)
+        _expect(op, "scratch", "two sizes in bytes", _ANY, _ANY)
+    if "split" in op.attributes:
+        _expect(op, "split", "a kept loop and a granule", op.indexing.kept, _POSITIVE)
+    if "inplace" in op.attributes:
+        operands = range(-1, len(op.operands))
+        _expect(op, "inplace", "an operand or -1 for each result", *[operands] * len(op.results))
+    for name, count in (("prefetch", len(op.touched)), ("lookahead", op.factors)):
+        pairs = [range(count), _ANY] * (len(noted_ints(op, name)) // 2)
+        _expect(op, name, "pairs of an access and a step", *pairs)
+
+
+def _check_places(op: Operation) -> None:
+    places = (
+        READERS["tuple[str, ...]"](op.attributes["places"]) if "places" in op.attributes else ()
+    )
+    if len(places) != len(op.results) or not all(map(_PLACE.fullmatch, places)):
+        raise ArgumentError(f'{op.name}: `places` must have one like "arena 0" for each result')
+
+
+def check_notes(function: FuncOp) -> None:
+    planned = is_planned(function)
+    with blaming(function):
+        if planned or "fluid.cpu" in function.attributes:
+            cpu_named(noted_str(function, "fluid.cpu"))
+    *ops, _ = function.body.block.ops
+    for op in ops:
+        with blaming(op):
+            noted_str(op, "origin")
+            noted_int(op, "phase")
+            if planned and op.dialect_name() != "kernel":
+                raise ArgumentError(f"{op.name} cannot be in a function whose memory is planned")
+            if isinstance(op, KernelOp):
+                _check_kernel(op, planned or "phase" in op.attributes)
+            if "places" in op.attributes or (planned and isinstance(op, KernelOp | JoinOp)):
+                _check_places(op)
