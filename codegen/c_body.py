@@ -68,6 +68,10 @@ class Body:
             self.varies |= dict.fromkeys(
                 inner.results, summed if isinstance(inner, ReduceOp) else dims
             )
+        self.live = set(op.yielded)
+        for inner in reversed(op.body.ops):
+            if not self.live.isdisjoint(inner.results):
+                self.live.update(inner.operands)
         for index, access in enumerate(op.indexing.reads):
             if access.sections:
                 ends = ", ".join(map(str, access.sections))
@@ -106,7 +110,7 @@ class Body:
 
     def hoist(self, values: Iterable[SSAValue]) -> None:
         for value in values:
-            if value.uses:
+            if value in self.live:
                 self.value(value)
 
     def hoist_within(self, loops: frozenset[int] = frozenset()) -> None:

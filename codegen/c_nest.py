@@ -29,7 +29,11 @@ class Nest(Body):
         for inner in op.body.ops:
             after = max((self.stage[x] for x in inner.operands), default=0)
             self.stage |= dict.fromkeys(inner.results, after + isinstance(inner, ReduceOp))
-        self.reductions = [inner for inner in op.body.ops if isinstance(inner, ReduceOp)]
+        self.reductions = [
+            inner
+            for inner in op.body.ops
+            if isinstance(inner, ReduceOp) and inner.results[0] in self.live
+        ]
         self.row_steps = math.prod(
             -(-op.indexing.domain[dim] // (self.lanes if dim == self.along else 1))
             for dim in self.reduced

@@ -14,7 +14,7 @@ from fluid.codegen.c_contraction import Contraction, pairs
 from fluid.codegen.c_nest import Nest
 from fluid.codegen.expressions import number
 from fluid.codegen.library import header, helpers_for
-from fluid.codegen.writer import Writer, total
+from fluid.codegen.writer import Writer, identifiers, total
 from fluid.dialect.attributes import READERS, noted_int, noted_ints, noted_str
 from fluid.dialect.cpus import cpu_named
 from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp, TableOp
@@ -50,7 +50,7 @@ class Program:
         self.ops = list(signature.block.ops)
         self.places = {value: f"feed {index}" for index, value in enumerate(signature.feeds)}
         self.places |= {p.value: f"state {index}" for index, p in enumerate(signature.persistables)}
-        self.tables = [op for op in self.ops if isinstance(op, TableOp)]
+        self.tables = [op for op in self.ops if isinstance(op, TableOp) and op.results[0].uses]
         self.places |= {op.results[0]: f"table {index}" for index, op in enumerate(self.tables)}
         for op in self.ops:
             if "places" in op.attributes:
@@ -68,11 +68,14 @@ class Program:
         return f"b{self.numbers[value]}_{hint}"
 
     def call(self, op: KernelOp, following: KernelOp) -> str:
-        parameters, arguments = [], []
+        body = Writer(depth=1)
+        with blaming(op):
+            (Contraction if isinstance(op, ContractOp) else Nest)(op, body).emit()
+        parameters, arguments, used = [], [], identifiers(str(body))
         roles = [f"const {c_type(x)} *in{i}" for i, x in enumerate(op.operands)]
         roles += [f"{c_type(x)} *out{i}" for i, x in enumerate(op.results)]
         for role, value, access in zip(roles, op.touched, op.indexing.accesses, strict=True):
-            if is_pointer(value):
+            if role.partition("*")[2] in used:
                 parameters.append(role)
                 offset = 0 if access.sections else access.offset
                 arguments.append(total(self.name(value), str(offset or "")))
@@ -88,16 +91,24 @@ class Program:
             start = total(self.name(following.operands[index]), str(low or ""))
             parameters += [f"const char *ahead{index}", f"int64_t ahead{index}_step"]
             arguments += [f"(const char *)({start})", str(step)]
-        out = Writer()
-        with out.block(f"({', '.join(parameters)})"), blaming(op):
-            (Contraction if isinstance(op, ContractOp) else Nest)(op, out).emit()
-        name, _ = self.kernels.setdefault(str(out), (f"kernel{len(self.kernels)}", _comment(op)))
+        text = f"({', '.join(parameters)}) {{\n{body}\n}}"
+        name, _ = self.kernels.setdefault(text, (f"kernel{len(self.kernels)}", _comment(op)))
         return f"{name}({', '.join(arguments)});"
 
     def phase(self, out: Writer, ops: list[Operation], part: str) -> None:
+        following: dict[Operation, KernelOp] = dict(
+            pairwise(op for op in ops if isinstance(op, ContractOp))
+        )
+        steps = [
+            self.call(op, following.get(op, op))
+            if isinstance(op, KernelOp)
+            else f"if (*{self.name(op.operands[0])}) return {self.checks.index(op) + 1};"
+            for op in ops
+        ]
+        used = identifiers("\n".join(steps))
         written = {result for op in ops for result in op.results}
         for value in dict.fromkeys(x for op in ops for x in (*op.operands, *op.results)):
-            if is_pointer(value):
+            if is_pointer(value) and self.name(value) in used:
                 area, index = self.places[value].split()
                 type = f"{'' if value in written else 'const '}{c_type(value)} *"
                 address = _LOCATORS[area].format(int(index))
@@ -107,14 +118,8 @@ class Program:
                 "frame->workspace + FLUID_ARENA_BYTES", part and f"{part} * FLUID_SCRATCH_BYTES"
             )
             out(f"char *const scratch = {start};")
-        following: dict[Operation, KernelOp] = dict(
-            pairwise(op for op in ops if isinstance(op, ContractOp))
-        )
-        for op in ops:
-            if isinstance(op, KernelOp):
-                out(self.call(op, following.get(op, op)))
-            else:
-                out(f"if (*{self.name(op.operands[0])}) return {self.checks.index(op) + 1};")
+        for step in steps:
+            out(step)
 
     def phases(self) -> str:
         out, steps = Writer(), []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -50,7 +51,15 @@ class Writer:
             is_certain = (start, end) == (0, extent)
             with self.block("" if is_certain else f"if ({start} <= {whole} && {end} > {whole})"):
                 self(f"const int64_t {index} = {whole};")
+                declared = len(self.lines)
                 yield extent - whole
+                if index not in identifiers("\n".join(self.lines[declared:])):
+                    del self.lines[declared - 1]
+
+
+def identifiers(code: str) -> set[str]:
+    """What `code` mentions, so that nothing is declared for the C compiler to warn about."""
+    return set(re.findall(r"\w+", code))
 
 
 def scaled(index: str, factor: int) -> str:
