@@ -1,0 +1,30 @@
+// RUN: fluid-opt %s --pass=split-reductions | filecheck %s
+
+// CHECK-LABEL: @whole_blocks
+// CHECK:       %[[PARTS:.*]] = fluid.reduce_sum({{.*}} : tensor<1x32x1xf32>
+// CHECK-NEXT:  fluid.reduce_sum(%[[PARTS]])
+func.func @whole_blocks(%x: tensor<512x512xf32>) -> tensor<f32> {
+  %y = fluid.reduce_sum(%x) : tensor<f32>
+  return %y : tensor<f32>
+}
+
+// 131,101 is prime: 16 blocks of 8,192 leave 29.
+// CHECK-LABEL: @with_a_tail
+// CHECK:       fluid.reduce_max({{.*}} : tensor<1x16x1xf32>
+// CHECK-NEXT:  fluid.slice({{.*}} : tensor<1x29x1xf32>
+// CHECK:       fluid.concat({{.*}} : tensor<1x17x1xf32>
+func.func @with_a_tail(%x: tensor<131101xf32>) -> tensor<f32> {
+  %y = fluid.reduce_max(%x) : tensor<f32>
+  return %y : tensor<f32>
+}
+
+// CHECK-LABEL: @left_alone
+// CHECK-NEXT:  %rows = fluid.reduce_sum(%x)
+// CHECK-NEXT:  %small = fluid.reduce_sum(%rows)
+// CHECK-NEXT:  %unknown = fluid.reduce_sum(%named)
+func.func @left_alone(%x: tensor<512x512xf32>, %named: tensor<?xf32, ["N"]>) -> (tensor<f32>, tensor<f32>) {
+  %rows = fluid.reduce_sum(%x) {dim = [1]} : tensor<512xf32>
+  %small = fluid.reduce_sum(%rows) : tensor<f32>
+  %unknown = fluid.reduce_sum(%named) : tensor<f32>
+  return %small, %unknown : tensor<f32>, tensor<f32>
+}
