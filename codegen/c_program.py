@@ -12,7 +12,7 @@ from fluid.codegen.c_contraction import Contraction
 from fluid.codegen.c_nest import Nest
 from fluid.codegen.library import header, helpers_for
 from fluid.codegen.program import Program
-from fluid.codegen.writer import Writer, total
+from fluid.codegen.writer import Writer, identifiers, total
 from fluid.dialect.attributes import noted_int, noted_ints, noted_str
 from fluid.dialect.cpus import cpu_named
 from fluid.dialect.indexing import pairs
@@ -56,19 +56,26 @@ class CSource(Program):
         return extra
 
     def phase(self, out: Writer, ops: list[Operation], part: str) -> None:
-        self.declare(out, self.pointers(ops))
-        if any(any(noted_ints(op, "scratch")) for op in ops):
-            own = part and f"{part} * FLUID_SCRATCH_BYTES"
-            out(f"char *const scratch = {total('frame->workspace + FLUID_ARENA_BYTES', own)};")
-        following: dict[Operation, KernelOp] = dict(
-            pairwise(op for op in ops if isinstance(op, ContractOp))
-        )
+        products = (op for op in ops if isinstance(op, ContractOp))
+        following: dict[Operation, KernelOp] = dict(pairwise(products))
+        steps = []
         for op in ops:
             if isinstance(op, KernelOp):
                 emitter = Contraction if isinstance(op, ContractOp) else Nest
-                out(self.call(op, emitter, self.extra_arguments(op, following.get(op, op))))
+                steps.append(
+                    self.call(op, emitter, self.extra_arguments(op, following.get(op, op)))
+                )
             else:
-                out(f"if (*{self.name(op.operands[0])}) return {self.checks[op] + 1};")
+                steps.append(f"if (*{self.name(op.operands[0])}) return {self.checks[op] + 1};")
+        used = identifiers("\n".join(steps))
+        self.declare(
+            out, {v: type for v, type in self.pointers(ops).items() if self.name(v) in used}
+        )
+        if "scratch" in used:
+            own = part and f"{part} * FLUID_SCRATCH_BYTES"
+            out(f"char *const scratch = {total('frame->workspace + FLUID_ARENA_BYTES', own)};")
+        for step in steps:
+            out(step)
 
     def entry(self) -> str:
         out, steps = Writer(), []

@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from fluid.codegen.c_body import Body, c_type, is_pointer
 from fluid.codegen.expressions import number
-from fluid.codegen.writer import Writer, total
+from fluid.codegen.writer import Writer, identifiers, total
 from fluid.dialect.attributes import READERS, noted_int, noted_str
 from fluid.dialect.kernel import CheckOp, KernelOp, TableOp
 from fluid.dialect.signature import Signature
@@ -41,7 +41,7 @@ class Program:
         self.ops = list(signature.block.ops)
         self.places = {value: f"feed {index}" for index, value in enumerate(signature.feeds)}
         self.places |= {p.value: f"state {index}" for index, p in enumerate(signature.persistables)}
-        self._tables = [op for op in self.ops if isinstance(op, TableOp)]
+        self._tables = [op for op in self.ops if isinstance(op, TableOp) and op.results[0].uses]
         self.places |= {op.results[0]: f"table {index}" for index, op in enumerate(self._tables)}
         for op in self.ops:
             if "places" in op.attributes:
@@ -80,17 +80,19 @@ class Program:
 
     def call(self, op: KernelOp, emitter: type[Body], extra: Mapping[str, str]) -> str:
         """Emits the kernel if it is new. `extra` maps further parameters to their arguments."""
+        body = Writer(depth=1)
+        with blaming(op):
+            emitter(op, body).emit()
+        used = identifiers(str(body))
         roles = [f"const {c_type(x)} *in{i}" for i, x in enumerate(op.operands)]
         roles += [f"{c_type(x)} *out{i}" for i, x in enumerate(op.results)]
         arguments = {
             role: total(self.name(value), str(access.offset or "") * (not access.sections))
             for role, value, access in zip(roles, op.touched, op.indexing.accesses, strict=True)
-            if is_pointer(value)
+            if role.partition("*")[2] in used
         } | dict(extra)
-        out = Writer()
-        with out.block(f"({', '.join(arguments)})"), blaming(op):
-            emitter(op, out).emit()
-        name, _ = self.kernels.setdefault(str(out), (f"kernel{len(self.kernels)}", comment(op)))
+        text = f"({', '.join(arguments)}) {{\n{body}\n}}"
+        name, _ = self.kernels.setdefault(text, (f"kernel{len(self.kernels)}", comment(op)))
         return f"{name}({', '.join(arguments.values())});"
 
     def tables(self, qualifiers: str) -> Iterator[str]:

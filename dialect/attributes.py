@@ -78,6 +78,9 @@ def _real(attribute: Attribute) -> float:
 
 
 def _str(attribute: Attribute) -> str:
+    # xDSL prints what is not ASCII as escapes, and reads those back as bytes.
+    if isinstance(attribute, b.BytesAttr):
+        return attribute.data.decode(errors="replace")
     return str(_expect(attribute, b.StringAttr, "a string").data)
 
 

@@ -73,7 +73,6 @@ def test_parameters_with_clashing_or_odd_names_stay_apart(compile_program):
     assert compile_program(str(program), persistables=program.persistables)() == 111111
 
 
-@pytest.mark.xfail(reason="xDSL reads an escaped string that is not ASCII as bytes")
 def test_a_name_need_not_be_ascii(compile_program):
     program = fluid.trace(lambda: nn.Parameter(X, "größe") * 2)
     np.testing.assert_array_equal(compile_program(str(program), persistables={"größe": X})(), 2 * X)
@@ -147,11 +146,10 @@ def test_every_op_prints_and_parses_back(family):
 
 
 FINITE, NOT_FINITE = [1 / 3, -0.0, 1e-42, 2.0**62], [np.nan, np.inf, -np.inf]
-HEX_IN_TABLES = pytest.mark.xfail(reason="xDSL reads a float's hex bits in dense<> as an integer")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("table", [FINITE, pytest.param(NOT_FINITE, marks=HEX_IN_TABLES)])
+@pytest.mark.parametrize("table", [FINITE, NOT_FINITE])
 def test_tables_survive_as_text(compile_program, dtype, table):
     text = str(fluid.trace(lambda: fluid.tensor(table, dtype)))
     assert compile_program(text)().tobytes() == np.array(table, dtype).tobytes()

@@ -69,5 +69,5 @@ def test_special_values(jit, dtype):
     x = np.concatenate([specials, neighbours(edges(dtype), dtype, 2), specials])
     results = jit(evaluate)(x)
     assert_within_ulps(x, results)
-    for name in ("tanh", "erf"):
+    for name in ("tanh", "erf", "expm1", "log1p"):
         assert list(np.signbit(results[name][:2])) == [False, True], f"{name} keeps a zero's sign"

@@ -24,7 +24,8 @@ from fluid.dialect.errors import ArgumentError, FluidError, ProgramError
 from fluid.dialect.signature import entry_function, functions
 from fluid.runtime.threads import thread_count
 from fluid.transforms import statistics
-from fluid.transforms.function_pass import FunctionPass, Machine, is_planned
+from fluid.transforms.function_pass import Machine, is_planned
+from fluid.transforms.notes import check_notes
 from fluid.transforms.pipeline import PASSES, pipeline
 
 SEPARATOR = "// -----"
@@ -134,6 +135,7 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
         return syntax.to_text(module, options.print_op_generic, options.print_debuginfo)
 
     for function in functions(module):
+        check_notes(function)
         _mark(function, options)
     context = syntax.context()
     for each in [*passes, *(pipeline() if options.emit != "mlir" else ())]:
@@ -141,9 +143,10 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
         if options.print_between_passes:
             print(f"// IR after {each.name}\n{text()}", file=sys.stderr)
     syntax.verify(module)
-    return (
-        str(EMITTERS[options.emit](entry_function(module))) if options.emit in EMITTERS else text()
-    )
+    if options.emit not in EMITTERS:
+        return text()
+    with syntax.blaming(module):
+        return str(EMITTERS[options.emit](entry_function(module)))
 
 
 def _report(error: FluidError) -> None:
@@ -175,12 +178,8 @@ def _run(options: argparse.Namespace) -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     options = _arguments().parse_intermixed_args(argv)
     if options.list_passes:
-        stock = {
-            "cse": "Merges ops that compute the same value.",
-            "dce": "Removes ops whose results are unused.",
-        }
         for name, kind in PASSES.items():
-            print(f"{name:18}{kind.__doc__ if issubclass(kind, FunctionPass) else stock[name]}")
+            print(f"{name:18}{kind.__doc__}")
         return 0
     try:
         return 0 if _run(options) else 1

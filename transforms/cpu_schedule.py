@@ -80,7 +80,7 @@ class Slots:
             if is_prelude:
                 options = [()]
             elif not keeps_own:
-                options = [*adopted_splits(op, dependences), own]
+                options = list(dict.fromkeys([*adopted_splits(op, dependences), own]))
         split = min(options, key=lambda split: self.earliest(op, split, dependences))
         self.slot[op] = self.earliest(op, split, dependences)
         if split:

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.attributes import annotate, noted_str, value_spec
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.kernel import CheckOp, JoinOp, KernelOp
 from fluid.dialect.operation import FluidOp, producer
-from fluid.dialect.ops import activations, coalescing, constants
+from fluid.dialect.ops import activations, coalescing, constants, views
 from fluid.dialect.signature import Signature
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass
@@ -45,10 +45,15 @@ def safe_operands(op: Operation, index: int) -> Iterator[int]:
                 yield position
 
 
+def skip_set(function: FuncOp) -> set[str]:
+    """The names of the values whose buffers are never reused, by this pass or by the plan."""
+    return set(noted_str(function, "fluid.skip").split())
+
+
 class Liveness:
     """The buffer behind each value, and the last op to read each buffer."""
 
-    def __init__(self, signature: Signature, skip: tuple[str, ...]) -> None:
+    def __init__(self, signature: Signature) -> None:
         self.position = positions(signature.block)
         self.buffer: dict[SSAValue, SSAValue] = {arg: arg for arg in signature.block.args}
         self.readers: defaultdict[SSAValue, list[tuple[Operation, SSAValue]]] = defaultdict(list)
@@ -60,11 +65,9 @@ class Liveness:
             self.buffer |= {r: self.buffer[op.operands[0]] if is_view else r for r in op.results}
             for value in op.operands:
                 self.readers[self.buffer[value]].append((op, value))
-            if isinstance(op, CheckOp):
+            if isinstance(op, CheckOp) or getattr(op, "definition", None) is views.require:
                 self.last_check = self.position[op]
-        named = {value.name_hint for value in self.buffer}
-        if unknown := [name for name in skip if name not in named]:
-            raise ArgumentError(f"inplace: the skip set names %{unknown[0]}, which does not exist")
+        skip = skip_set(signature.function)
         self.skipped = {self.buffer[v] for v in self.buffer if v.name_hint in skip}
         self.feeds, self.updated = set(signature.feeds), signature.updated
         self.returned = {self.buffer[value] for value in signature.terminator.operands}
@@ -93,7 +96,10 @@ class Liveness:
         last, seen_as = self.readers[buffer][-1]
         if last is not op:
             return "is read later" if seen_as is buffer else "is still seen through a view"
-        if any(self.buffer[x] is buffer and i not in safe for i, x in enumerate(op.operands)):
+        if any(
+            self.buffer[x] is buffer and (i not in safe or x is not buffer)
+            for i, x in enumerate(op.operands)
+        ):
             return "is also read in another order"
         others = [reader for reader, _ in self.readers[buffer]]
         others += [buffer.owner] if isinstance(buffer.owner, Operation) else []
@@ -111,7 +117,16 @@ class Inplace(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         signature = Signature(function)
-        liveness = Liveness(signature, self.skip)
+        values = [*function.args, *(result for op in signature.block.ops for result in op.results)]
+        if unknown := set(self.skip) - {value.name_hint for value in values}:
+            raise ArgumentError(
+                f"inplace: the skip set names %{min(unknown)}, which does not exist"
+            )
+        if self.skip:
+            annotate(
+                function, **{"fluid.skip": " ".join(sorted({*self.skip, *skip_set(function)}))}
+            )
+        liveness = Liveness(signature)
         new_states = set(liveness.updated.values())
         for op in signature.block.ops:
             op.attributes.pop("inplace", None)

@@ -14,6 +14,7 @@ from fluid.dialect.kernel import JoinOp, KernelOp
 from fluid.dialect.signature import Signature
 from fluid.transforms.costs import CACHE_LINE, ceil_div
 from fluid.transforms.function_pass import FunctionPass, Machine
+from fluid.transforms.inplace import skip_set
 from fluid.transforms.lower import Lowering, whole
 from fluid.transforms.ordering import positions
 from fluid.transforms.schedule import assign_phases, ensure_scheduled
@@ -48,6 +49,9 @@ def _buffers(signature: Signature) -> dict[SSAValue, Buffer]:
         for value in (*op.operands, *op.results):
             if value in buffers and not isinstance(op, JoinOp):
                 buffers[value].uses.append((op, value))
+    skip = skip_set(signature.function)
+    for value in [value for value in buffers if value.name_hint in skip]:
+        buffers[value].uses.append((signature.terminator, value))
     for index, value in enumerate(signature.fetches):
         buffers[value].place = f"fetch {index}"
     return buffers

@@ -43,7 +43,7 @@ INLINE $v exp_$v($v x) {
 INLINE $v expm1_$v($v x) {
     $v n;
     const $v fraction = expm1_reduced_$v(clamp_$v(x, -20, 89), &n), half = exp2_whole_$v(n - 1);
-    return select_$v(n == 0, fraction, 2 * fma_$v(half, fraction, half - 0.5f));
+    return select_$v(n == 0, copysign_$v(abs_$v(fraction), x), 2 * fma_$v(half, fraction, half - 0.5f));
 }
 
 INLINE $v tanh_$v($v x) {
@@ -70,7 +70,7 @@ INLINE $v log_$v($v x) {
 // The second term puts back what rounding 1 + x lost.
 INLINE $v log1p_$v($v x) {
     const $v sum = 1 + x, lost = (x - (sum - 1)) / sum;
-    return log_$v(sum) + select_$v(lost == lost, lost, splat_$v(0));
+    return select_$v(x == 0, x, log_$v(sum) + select_$v(lost == lost, lost, splat_$v(0)));
 }
 
 // Fits of erf(x) / x in x^2 on [0, 1], and of log(erfc(x)) in x - 1 on [1, 4].
