@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -53,17 +53,19 @@ class Slot(NamedTuple):
             )
         )
 
-    def meet(self, storages: Sequence[Storage], executable: Executable) -> bool:
+    def meet(
+        self, storages: Sequence[Storage], device: object, allocate: Callable[[int, DType], Buffer]
+    ) -> bool:
         """Moves the storages to suit, unless one has settled otherwise."""
         members = [(storages[number], offset) for number, offset in self.members]
         is_group = len(members) > 1 or (not self.panel and self.size != members[0][0].spec.size)
         for storage, _ in members:
-            if storage.moves >= SETTLING_MOVES and storage.buffer.device == executable.device:
+            if storage.moves >= SETTLING_MOVES and storage.buffer.device == device:
                 storage.keeps |= {KEEP_LAYOUT if storage.panel != self.panel else KEEP_PLACE}
         forbidden = KEEP_LAYOUT if self.panel else KEEP_PLACE if is_group else ""
         if any(forbidden in storage.keeps for storage, _ in members):
             return False
-        buffer = executable.allocate(self.size, members[0][0].spec.dtype)
+        buffer = allocate(self.size, members[0][0].spec.dtype)
         for storage, offset in members:
             if is_group:
                 storage.move(buffer[offset : offset + storage.spec.size], 0, buffer, offset)
@@ -114,7 +116,10 @@ class Executable(ABC):
 
     def arrange(self, storages: Sequence[Storage]) -> bool:
         """Lays the storages out as the code expects. False means that it must be compiled anew."""
-        return all(s.is_met(storages, self.device) or s.meet(storages, self) for s in self.slots)
+        return all(
+            s.is_met(storages, self.device) or s.meet(storages, self.device, self.allocate)
+            for s in self.slots
+        )
 
 
 class Binding:

@@ -19,6 +19,7 @@ from fluid.dialect.cpus import cpu_named, host_cpu
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.syntax import parse
 from fluid.runtime.executable import Slot
+from fluid.runtime.storage import allocate
 
 STEPS, THREADS = 3, 3
 UNARY = ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin", "floor", "ceil", "round")
@@ -138,7 +139,8 @@ def emitted(make, cpu):
     for p in Signature(entry_function(parse(planned))).persistables:
         members = p.members or {p.name: 0}
         storages = [program.persistables[name] for name in members]
-        Slot(list(enumerate(members.values())), value_spec(p.value).size, p.panel).meet(storages)
+        slot = Slot(list(enumerate(members.values())), value_spec(p.value).size, p.panel)
+        slot.meet(storages, "cpu", allocate)
         state.append(storages[0].buffer if storages[0].group is None else storages[0].group)
     results = [np.zeros(spec.shape, spec.dtype) for spec in fetches]
     buffers = {"feed": list(inputs), "fetch": results, "state": state}

@@ -188,7 +188,7 @@ def test_affinity_of_one(monkeypatch):
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])
     try:
-        assert fluid.jit(abs).options.threads == 1
+        assert fluid.jit(abs).options.target.threads == 1
     finally:
         os.sched_setaffinity(0, allowed)
 
