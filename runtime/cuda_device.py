@@ -22,14 +22,10 @@ from fluid.runtime.native import interface, load_for_good, runtime_library
 
 # As in cuda_convention.h.
 _CUBLAS = 100_000
-# By cudaError_t in driver_types.h, and cublasStatus_t in cublas_api.h. Any other is a fault.
+# By cudaError_t in driver_types.h, and cublasStatus_t in cublas_api.h.
 _ERRORS: dict[int, type[FluidError]] = {
     **dict.fromkeys([1, 9, _CUBLAS + 7], ArgumentError),
     **dict.fromkeys([2, _CUBLAS + 3], OutOfMemoryError),
-    **dict.fromkeys(
-        [3, 34, 35, 36, 46, 100, 101, 209, 222, 801, 802, 803, 804], DeviceUnavailableError
-    ),
-    **dict.fromkeys([_CUBLAS + 1, _CUBLAS + 8], DeviceUnavailableError),
 }
 _CONSEQUENCES: dict[type[FluidError], str] = {
     ArgumentError: "CUDA refused an argument",
@@ -54,19 +50,23 @@ class Device:
         self.library, new = load_for_good(entry.library, cuda_ffi()), cuda_ffi().new
         self.has_failed = False
         found = new("int *"), new("int *"), new("uintptr_t *")
-        self.check(self.library.fluid_cuda_open(*found))
+        if status := self.library.fluid_cuda_open(*found):
+            raise self._error(status)
         self.number, self.architecture, self.stream = (int(each[0]) for each in found)
 
     def check(self, status: int) -> None:
-        if not status:
-            return
-        kind = _ERRORS.get(status, DeviceFaultError)
-        self.has_failed |= kind is DeviceFaultError
+        """The device says whether state is lost: a spoiled capture, for one, loses nothing."""
+        if status:
+            self.has_failed = bool(fault := self.library.fluid_cuda_fault())
+            raise self._error(fault or status)
+
+    def _error(self, status: int) -> FluidError:
+        kind = DeviceFaultError if self.has_failed else _ERRORS.get(status, DeviceUnavailableError)
         detail = f"cuBLAS status {status - _CUBLAS}"
         if status < _CUBLAS:
             message = cuda_ffi().string(self.library.fluid_cuda_message(status))
             detail = f"{message.decode()}; CUDA error {status}"
-        raise kind(f"{_CONSEQUENCES[kind]} ({detail})")
+        return kind(f"{_CONSEQUENCES[kind]} ({detail})")
 
     def allocate(self, count: int, dtype: DType, zeroed: bool = True) -> DeviceBuffer:
         memory, data = cuda_ffi().new("fluid_memory **"), cuda_ffi().new("char **")
@@ -107,8 +107,11 @@ class DeviceBuffer:
         source = np.ascontiguousarray(array, self.dtype).reshape(self.size)
         self._copy(self.address, cuda_ffi().from_buffer(source), is_upload=True)
 
-    def _copy(self, to: Any, source: Any, is_upload: bool) -> None:
+    def refuse_if_lost(self) -> None:
         if self.is_lost:
             raise DeviceFaultError(_CONSEQUENCES[DeviceFaultError])
+
+    def _copy(self, to: Any, source: Any, is_upload: bool) -> None:
+        self.refuse_if_lost()
         size = self.size * self.dtype.itemsize
         self.device.check(self.device.library.fluid_cuda_copy(to, source, size, is_upload))

@@ -15,7 +15,7 @@ void *PyCapsule_GetPointer(void *capsule, const char *name);
 }
 #include "arguments.h"
 
-enum { MAX_RANK = 16, BLOCK_THREADS = 256 };
+enum { MAX_RANK = 16, BLOCK_THREADS = 256, SPARE_BYTES = 256 << 20 };
 
 static int device;
 // Graphs are captured on a stream of their own, so that no other work can stray into them.
@@ -25,7 +25,7 @@ static cudaMemPool_t memory_pool;
 static std::mutex capture_mutex;
 static std::atomic<int> unreported;
 // Once work has failed on the device, nothing there can be trusted again.
-static int fault;
+static std::atomic<int> fault;
 
 static void report_later(int status) {
     if (status) unreported = status;
@@ -42,7 +42,10 @@ template <typename Work> static int on_device(Work work) {
     return status ? status : restored;
 }
 
-static int finish() { return fault = cudaStreamSynchronize(stream); }
+static int finish() {
+    if (const int status = cudaStreamSynchronize(stream)) fault = status;
+    return fault;
+}
 
 int fluid_cuda_open(int *number, int *architecture, uintptr_t *handle) {
     int count, major, minor;
@@ -57,17 +60,25 @@ int fluid_cuda_open(int *number, int *architecture, uintptr_t *handle) {
     properties.location.type = cudaMemLocationTypeDevice;
     properties.location.id = device;
     TRY(cudaMemPoolCreate(&memory_pool, &properties));
-    // By default a pool gives all its free memory back at every wait, and so on every call.
-    uint64_t kept_bytes = 256 << 20;
-    TRY(cudaMemPoolSetAttribute(memory_pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
     *number = device, *architecture = 10 * major + minor, *handle = (uintptr_t)stream;
     return 0;
 }
 
 const char *fluid_cuda_message(int status) { return cudaGetErrorString((cudaError_t)status); }
 
+// A fault spoils the whole context, so every later call repeats it. Other errors pass.
+int fluid_cuda_fault() { return on_device(finish); }
+
+// At every wait, and so on every call, a pool shrinks to its threshold, which counts memory in use.
+static int count_in_use(int64_t bytes) {
+    static std::atomic<int64_t> in_use;
+    uint64_t threshold = (in_use += bytes) + SPARE_BYTES;
+    return cudaMemPoolSetAttribute(memory_pool, cudaMemPoolAttrReleaseThreshold, &threshold);
+}
+
 struct fluid_memory {
     void *data;
+    int64_t bytes;
     std::atomic<int> owners{1};
     std::atomic<bool> was_shared{false};
 };
@@ -76,7 +87,8 @@ int fluid_cuda_allocate(fluid_memory **memory, char **data, int64_t bytes, int z
     return on_device([&] {
         TRY(unreported.exchange(0));
         TRY(cudaMallocFromPoolAsync((void **)data, bytes ? bytes : 1, memory_pool, stream));
-        (*memory = new fluid_memory)->data = *data;
+        *memory = new fluid_memory{*data, bytes};
+        TRY(count_in_use(bytes));
         if (zeroed) TRY(cudaMemsetAsync(*data, 0, bytes, stream));
         return 0;
     });
@@ -90,7 +102,8 @@ void fluid_cuda_release(fluid_memory *memory) {
             const std::lock_guard<std::mutex> not_capturing(capture_mutex);
             TRY(cudaDeviceSynchronize());
         }
-        return (int)cudaFreeAsync(memory->data, stream);
+        TRY(cudaFreeAsync(memory->data, stream));
+        return count_in_use(-memory->bytes);
     }));
     delete memory;
 }

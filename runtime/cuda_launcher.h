@@ -32,6 +32,7 @@ typedef struct {
 // These return a cudaError_t, or a cuBLAS status as cuda_convention.h says.
 int fluid_cuda_open(int *device, int *architecture, uintptr_t *stream);
 const char *fluid_cuda_message(int status);
+int fluid_cuda_fault(void);
 int fluid_cuda_allocate(fluid_memory **memory, char **data, int64_t bytes, int zeroed);
 int fluid_cuda_copy(void *to, const void *from, int64_t bytes, int is_upload);
 int fluid_cuda_capture(fluid_cuda_call *call);

@@ -84,6 +84,8 @@ class DeviceArray:
             return self._buffer.download().reshape(self.shape)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("an array on the GPU cannot reach NumPy without a copy")
         return np.asarray(self.numpy(), dtype)
 
     def __float__(self) -> float:
@@ -106,6 +108,7 @@ class DeviceArray:
         """The call that made the array waited for it, so it is ready on any stream."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a DeviceArray is only shared where it is; `.numpy()` copies it")
+        self._buffer.refuse_if_lost()
         library = self._buffer.device.library
         pointers = (
             library.fluid_cuda_share(self._buffer.memory, self.tensor),
