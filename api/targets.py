@@ -77,10 +77,12 @@ class CudaTarget:
 
         source = CudaSource(function)
         flags = [f"-arch=sm_{self.architecture}"]
-        flags += self.cublas.flags if self.cublas and source.uses_cublas else []
+        flags += self.cublas.flags(folder) if self.cublas and source.uses_cublas else []
         return str(source), cuda_toolkit.build_cuda_library(str(source), flags, folder)
 
     def load(self, entry: Entry) -> Executable:
+        if self.cublas and "<cublas_v2.h>" in entry.description["source"]:
+            self.cublas.load()
         return CudaExecutable(entry)
 
 

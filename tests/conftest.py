@@ -26,7 +26,8 @@ def use_cuda(run, monkeypatch):
     if not HAS_GPU:
         monkeypatch.setenv("NVCC", str(SHIM / "nvcc"))
         monkeypatch.setenv("SHIM_ORDER", "reverse" if run == "cuda-reversed" else "forward")
-        cublas = cuda_toolkit.Cublas(SHIM, SHIM / "libcublas.so")
+        # The stand-in is all in its header, so any library will do.
+        cublas = cuda_toolkit.Cublas(SHIM, Path("libm.so.6"))
         monkeypatch.setattr(cuda_toolkit, "find_cublas", lambda: cublas)
     return "cuda"
 
@@ -34,6 +35,14 @@ def use_cuda(run, monkeypatch):
 @pytest.fixture(params=CUDA_RUNS)
 def cuda(request, monkeypatch):
     return use_cuda(request.param, monkeypatch)
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """For a test that needs the emulator itself, in this process or in one that it starts."""
+    if HAS_GPU:
+        pytest.skip("needs the emulator")
+    return use_cuda("cuda-emulated", monkeypatch)
 
 
 @pytest.fixture(params=["cpu", *CUDA_RUNS])
