@@ -78,10 +78,8 @@ class CudaNest(Nest):
             # Every thread goes round equally often, since sums make them all meet.
             name, start, stride = "point", self.slot, self.at_once
             end = str(count + -count % stride if self.reduced else count)
-        with (
-            out.loop(name, start, end, stride, type="unsigned" if count < 1 << 31 else "int64_t"),
-            self.scope(),
-        ):
+        counter = "unsigned" if count * self.lanes < 1 << 31 else "int64_t"
+        with out.loop(name, start, end, stride, type=counter), self.scope():
             for (dim, (first, _)), digit in zip(box.items(), _digits(name, radices), strict=True):
                 out(f"int64_t i{dim} = {total(first, scaled(digit, steps[dim]))};")
             if not is_sweep:

@@ -86,7 +86,8 @@ class CudaSource(Program):
             "int32_t *failures",
             *(t + self.name(v) for v, t in passed.items()),
         ]
-        out(f"static __global__ void __launch_bounds__(FLUID_BLOCK_THREADS) {name}(")
+        # Unless told that two resident blocks are enough, ptxas spills registers to fit more.
+        out(f"static __global__ void __launch_bounds__(FLUID_BLOCK_THREADS, 2) {name}(")
         for parameter in parameters[:-1]:
             out(f"    {parameter},")
         with out.block(f"    {parameters[-1]})"):

@@ -1,6 +1,7 @@
 """cublas: on a GPU that has the library, large products are its work.
 
-It runs before `fuse`, which then leaves their epilogues as kernels of their own.
+It runs before `fuse`, which then leaves their epilogues as kernels of their own. Long products
+are split first, with or without the library, since it takes the parts as one batch.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.kernel import ContractOp, TableOp
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass, Machine
+from fluid.transforms.gpu_depth import SPLIT_DEPTH
 from fluid.transforms.lower import Lower
+from fluid.transforms.rules import apply_rules
 
 MIN_PRODUCTS = 1 << 27
 # The library's sums are in f32, so it is given the depth in runs, and not too many of them.
@@ -40,6 +43,7 @@ def _suits(op: ContractOp) -> bool:
         and _is_matrix((lhs.strides[-3], lhs.strides[-1]), (rows, depth))
         and _is_matrix((rhs.strides[-2], rhs.strides[-1]), (columns, depth))
         and write.strides[-3:-1] == (columns, 1)
+        and (math.prod(batch) == 1 or write.strides[0] == rows * columns)
     )
 
 
@@ -50,8 +54,11 @@ class Cublas(FunctionPass):
     name = "cublas"
 
     def run(self, function: FuncOp) -> None:
+        machine = Machine.of(function)
+        if machine.cpu is None:
+            apply_rules(function, [SPLIT_DEPTH])
         Lower().run(function)
-        if not Machine.of(function).cublas:
+        if not machine.cublas:
             return
         for op in function.body.block.ops:
             if isinstance(op, ContractOp) and math.prod(op.indexing.domain) >= MIN_PRODUCTS:

@@ -53,7 +53,8 @@ def _tile_nest(op: NestOp) -> None:
         sharers = _power_of_two(min(terms, WARP) if terms <= 8 * WARP else terms // 4)
     else:
         wanted = ENOUGH_BLOCKS * BLOCK_THREADS // results
-        room = BLOCK_THREADS // _power_of_two(min(results, WARP))
+        # Adjacent threads need only fill a cache line. The rest go down the columns.
+        room = BLOCK_THREADS // _power_of_two(min(results, WARP // lanes))
         sharers = min(_power_of_two(min(terms // 4, wanted)), room)
     sharers = min(sharers, BLOCK_THREADS)
     annotate(op, lanes=(along, lanes), sharers=sharers, wide_sums=terms // sharers > LONG_SUM)

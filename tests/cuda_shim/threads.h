@@ -13,7 +13,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __noinline__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 // Blocks run one after another. In a section of its own, shared memory can be spoiled between them.
 #define __shared__ __attribute__((section("shim_shared")))
 extern char __start_shim_shared[] __attribute__((weak, visibility("hidden")));
@@ -28,7 +28,8 @@ static dim3 threadIdx, blockIdx;
 
 namespace shim {
 
-enum { MAX_THREADS = 1024, WARP = 32, STACK_BYTES = 256 << 10 };
+// At a power of two apart, the tops of all the stacks would compete for the same few cache lines.
+enum { MAX_THREADS = 1024, WARP = 32, STACK_BYTES = (256 << 10) + 4096 + 320 };
 enum waiting { READY, AT_BARRIER, AT_SHUFFLE, DONE };
 
 static struct fiber {

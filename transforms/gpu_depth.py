@@ -1,0 +1,52 @@
+"""A long product with a small result becomes a batch of shorter ones, and their sum.
+
+Blocks never share a sum, so the weight gradient of a small layer over a large batch would
+otherwise keep a handful of them busy. The parts depend only on the shapes.
+"""
+
+from __future__ import annotations
+
+from fluid.dialect.definition import Value
+from fluid.dialect.operation import FluidOp
+from fluid.dialect.ops.linear import as_matrices, matmul
+from fluid.dialect.ops.reductions import reduce_sum
+from fluid.dialect.ops.views import narrow, transpose
+from fluid.dialect.spec import Spec
+from fluid.transforms.costs import DEPTH_BLOCK, ceil_div
+from fluid.transforms.gpu_tiles import ENOUGH_BLOCKS, TILES
+from fluid.transforms.patterns import variables
+from fluid.transforms.rules import Rule
+
+# A shorter product is done in about the time that the sum's launch would take.
+MIN_DEPTH = 8 * DEPTH_BLOCK
+
+x, y = variables("x y")
+
+
+def _split(x: Value, y: Value, op: FluidOp, result: Value) -> Value | None:
+    if max(x.rank, y.rank) > 2 or not result.spec.size:
+        return None
+    flips = op.settings["transpose_X"] and x.rank == 2, op.settings["transpose_Y"] and y.rank == 2
+    x_shape, y_shape = as_matrices(x.shape, y.shape)
+    rows, depth = Spec(x_shape, x.spec.dtype).fixed_shape[:: -1 if flips[0] else 1]
+    height, width, *_ = TILES[0]
+    tiles = ceil_div(rows, height) * ceil_div(result.spec.size // rows, width)
+    if depth < MIN_DEPTH or tiles >= ENOUGH_BLOCKS:
+        return None
+    wanted = max(depth * tiles // (2 * ENOUGH_BLOCKS), DEPTH_BLOCK)
+    run = next((n for n in range(wanted, wanted // 2, -1) if depth % n == 0), wanted)
+    parts, left = divmod(depth, run)
+    # Both as [depth, rows or columns]. These are views, which the product reads through.
+    x, y = x.reshape(x_shape), y.reshape(y_shape)
+    factors = (
+        x if flips[0] else transpose(x, axis=(1, 0)),
+        transpose(y, axis=(1, 0)) if flips[1] else y,
+    )
+    heads = (narrow(f, 0, 0, depth - left).reshape((parts, run, f.shape[1])) for f in factors)
+    total = reduce_sum(matmul(*heads, transpose_X=True), dim=(0,))
+    if left:
+        total += matmul(*(narrow(f, 0, depth - left, depth) for f in factors), transpose_X=True)
+    return total.reshape(result.shape)
+
+
+SPLIT_DEPTH = Rule("split-depth", matmul(x, y), _split)
