@@ -1,8 +1,10 @@
 // The calls of the CUDA runtime that fluid makes, as NVIDIA's reference describes them. Work that
 // is put on a stream runs only when the stream is waited for, so a missing wait shows.
-// SHIM_FAIL="function status" makes that function fail.
+// SHIM_FAIL="function status" makes that function fail, and SHIM_LOG=FILE lists such functions
+// there as they are called.
 
-#pragma once
+#ifndef SHIM_CUDA_RUNTIME_H
+#define SHIM_CUDA_RUNTIME_H
 #include <stdint.h>
 #include <sys/mman.h>
 
@@ -59,6 +61,8 @@ struct queue {
 };
 
 static cudaError_t planned_failure(const char *function) {
+    if (FILE *const log = getenv("SHIM_LOG") ? fopen(getenv("SHIM_LOG"), "a") : nullptr)
+        fprintf(log, "%s\n", function), fclose(log);
     const char *const plan = getenv("SHIM_FAIL");
     const size_t length = strlen(function);
     const bool is_due = plan && !strncmp(plan, function, length) && plan[length] == ' ';
@@ -133,6 +137,7 @@ static cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 static cudaError_t cudaDeviceSynchronize() {
+    MAY_FAIL();
     for (int i = 0; i < shim::stream_count; i++)
         if (const cudaError_t status = cudaStreamSynchronize(shim::streams[i])) return status;
     return cudaSuccess;
@@ -151,6 +156,7 @@ static cudaError_t cudaMallocFromPoolAsync(void **data, size_t bytes, cudaMemPoo
 }
 
 static cudaError_t cudaFreeAsync(void *data, cudaStream_t stream) {
+    MAY_FAIL();
     return stream->add([=] { return shim::release(data); });
 }
 
@@ -160,6 +166,7 @@ static cudaError_t cudaMemsetAsync(void *data, int byte, size_t bytes, cudaStrea
 
 static cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
                                    cudaStream_t stream) {
+    MAY_FAIL();
     if (shim::is_on_device(to, bytes) != (kind != cudaMemcpyDeviceToHost)) return cudaErrorInvalidValue;
     if (shim::is_on_device(from, bytes) != (kind != cudaMemcpyHostToDevice)) return cudaErrorInvalidValue;
     return stream->add([=] { return memcpy(to, from, bytes), cudaSuccess; });
@@ -207,3 +214,5 @@ static cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
     MAY_FAIL();
     return stream->add([=] { return graph->run(); });
 }
+
+#endif
