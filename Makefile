@@ -9,14 +9,19 @@ REHEARSING := $(filter-out 0,$(REHEARSE))
 WHEELS ?= build/wheels
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint bench gpu-check gpu-wheels clean
+.PHONY: cublas demo test lint bench gpu-check gpu-wheels clean
 
 demo: $(VENV)/extra-demo $(VENV)/linked
 	"$(BIN)/python" examples/digits.py
 
 test: $(VENV)/extra-test $(VENV)/linked
 	"$(BIN)/lit" --verbose filecheck
-	"$(BIN)/python" -m pytest --quiet -n auto -rs
+	rm -rf build/cuda
+	SHIM_KEEP="$(abspath build/cuda)" "$(BIN)/python" -m pytest --quiet -n auto -rs
+	"$(BIN)/python" tests/nvcc_check.py build/cuda
+
+# With it, `make test` also builds the programs that call the library.
+cublas: $(VENV)/extra-cuda
 
 lint: $(VENV)/extra-lint $(VENV)/linked
 	"$(BIN)/ruff" check .

@@ -25,21 +25,20 @@ def working_dtype(dtype: Any) -> DType:
     raise ArgumentError(f"expected real numbers or bools, but found {dtype} data")
 
 
-def unmasked(data: Any) -> Any:
+def any_array(data: Any) -> Array:
+    """`data` as an array of whatever type and strides it has, sharing its memory if possible."""
     if hasattr(data, "mask") and np.ma.is_masked(data):
         raise ArgumentError("a masked array's mask would be ignored; pass `array.filled(...)`")
-    return data
+    try:
+        return np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as error:
+        kind = type(data).__name__
+        raise ArgumentError(f"cannot make an array of this {kind}: {error}") from None
 
 
 def as_array(data: Any, dtype: DType | None = None) -> Array:
     """`data` as a contiguous array, copied only if need be. No whole number may change."""
-    data = unmasked(data)
-    try:
-        array = np.asarray(data)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ArgumentError(
-            f"cannot make an array of this {type(data).__name__}: {error}"
-        ) from None
+    array = any_array(data)
     own = working_dtype(array.dtype)
     dtype = own if dtype is None else dtype
     with np.errstate(all="ignore"):

@@ -156,6 +156,9 @@ class Jitted(NativeFunction):
 
     def _variant(self, call: Call) -> Variant:
         program, results, recording = call.trace(self._function, PREFIXES)
+        if recording.left_tensors:
+            # Keeping an activation is harmless. Reading it on the next call is not, and raises.
+            call.trace(self._function, PREFIXES)
         fixed = [kind.value for kind in call.kinds.values() if isinstance(kind, Fixed)]
         borrowed = [s.array for s in program.persistables.values() if isinstance(s, Borrowed)]
         assumptions = Assumptions(

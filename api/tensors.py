@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from fluid import hints, numpy_calls, tape, ufuncs
-from fluid.arrays import as_array, unmasked, working_dtype
+from fluid.arrays import any_array, as_array, working_dtype
 from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError, TraceError
@@ -280,8 +280,8 @@ def tensor(data: TensorLike, dtype: Any = None) -> Tensor:
     elif isinstance(data, Tensor):
         # Not `data` itself, which may be a Parameter that changes later, or weak.
         made = Tensor(data.node)
-    elif trace and isinstance(data, np.ndarray):
-        made = Tensor(trace.borrow(unmasked(data)))
+    elif trace and hasattr(data, "__array__") and not isinstance(data, np.generic):
+        made = Tensor(trace.borrow(any_array(data)))
     elif isinstance(data, list | tuple) and _holds_tensors(data):
         made = Tensor(views.concat(*(x.reshape((1, *x.shape)) for x in promote(data))))
     elif (array := as_array(data).copy()).ndim == 0:

@@ -52,8 +52,9 @@ class Trace:
         # storage, its name, and its first value.
         self.captured: dict[object, tuple[object, Storage, str, Node]] = {}
         self.assigned: dict[object, Node] = {}
-        # Modules and optimizers that took part.
+        # Modules and optimizers that took part, and whether one was left holding a traced tensor.
         self.participants: dict[int, object] = {}
+        self.left_tensors = False
 
     def _argument(self, spec: Spec, source: object = None) -> Node:
         value = self.block.insert_arg(tensor_type(spec.checked()), len(self.block.args))

@@ -24,6 +24,8 @@ class Watched:
                 f"setting {type(self).__name__}.{name} would happen only while tracing; "
                 "keep state that changes in a Parameter, and use its assign method"
             )
+        if is_traced(value) and (trace := RECORDER.get()):
+            trace.left_tensors = True
         is_new = name not in vars(self) or old is not value
         is_property = isinstance(getattr(type(self), name, None), property)
         super().__setattr__(name, value)

@@ -373,3 +373,23 @@ def test_state_kept_in_a_plain_tensor_is_refused(jit):
 
     with pytest.raises(fluid.TraceError, match=r"Scale\.factor.*Parameter"):
         jit(grow)()
+
+
+def test_state_carried_in_an_attribute_is_an_error():
+    class Running(nn.Module):
+        total = None
+
+        def forward(self, x):
+            self.total = x if self.total is None else self.total + x
+            return self.total
+
+    with pytest.raises(fluid.TraceError, match=r"Parameter\.assign"):
+        fluid.jit(Running())(np.ones(3, np.float32))
+
+
+def test_a_captured_torch_tensor_is_read_afresh():
+    offsets = pytest.importorskip("torch").zeros(3)
+    shift = fluid.jit(lambda x: x + offsets)
+    assert shift(np.ones(3, np.float32)).tolist() == [1, 1, 1]
+    offsets.add_(2)
+    assert shift(np.ones(3, np.float32)).tolist() == [3, 3, 3]

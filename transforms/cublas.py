@@ -15,9 +15,7 @@ from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.kernel import ContractOp, TableOp
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass, Machine
-from fluid.transforms.gpu_depth import SPLIT_DEPTH
 from fluid.transforms.lower import Lower
-from fluid.transforms.rules import apply_rules
 
 MIN_PRODUCTS = 1 << 27
 # The library's sums are in f32, so it is given the depth in runs, and not too many of them.
@@ -54,11 +52,8 @@ class Cublas(FunctionPass):
     name = "cublas"
 
     def run(self, function: FuncOp) -> None:
-        machine = Machine.of(function)
-        if machine.cpu is None:
-            apply_rules(function, [SPLIT_DEPTH])
         Lower().run(function)
-        if not machine.cublas:
+        if not Machine.of(function).cublas:
             return
         for op in function.body.block.ops:
             if isinstance(op, ContractOp) and math.prod(op.indexing.domain) >= MIN_PRODUCTS:

@@ -17,9 +17,10 @@ from fluid.dialect.operation import FluidOp
 from fluid.dialect.ops.reductions import REDUCTIONS, reduced_axes
 from fluid.dialect.ops.views import concat, narrow
 from fluid.dialect.sizes import Size
-from fluid.transforms.function_pass import FunctionPass
+from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.patterns import variables
 from fluid.transforms.rules import Rule, apply_rules
+from fluid.transforms.split_depth import SPLIT_DEPTH
 
 LARGE_ELEMENTS = 1 << 17
 ENOUGH_ROWS = 16
@@ -64,4 +65,5 @@ class SplitReductions(FunctionPass):
     name = "split-reductions"
 
     def run(self, function: FuncOp) -> None:
-        apply_rules(function, [Rule(self.name, reduce(x), split) for reduce in REDUCTIONS])
+        rules = [Rule(self.name, reduce(x), split) for reduce in REDUCTIONS]
+        apply_rules(function, rules if Machine.of(function).cpu else [*rules, SPLIT_DEPTH])

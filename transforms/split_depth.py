@@ -11,6 +11,7 @@ from fluid.dialect.operation import FluidOp
 from fluid.dialect.ops.linear import as_matrices, matmul
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.views import narrow, transpose
+from fluid.dialect.sizes import Size
 from fluid.dialect.spec import Spec
 from fluid.transforms.costs import DEPTH_BLOCK, ceil_div
 from fluid.transforms.gpu_tiles import ENOUGH_BLOCKS, TILES
@@ -24,7 +25,8 @@ x, y = variables("x y")
 
 
 def _split(x: Value, y: Value, op: FluidOp, result: Value) -> Value | None:
-    if max(x.rank, y.rank) > 2 or not result.spec.size:
+    is_named = any(isinstance(dim, Size) for dim in (*x.shape, *y.shape))
+    if is_named or max(x.rank, y.rank) > 2 or not result.spec.size:
         return None
     flips = op.settings["transpose_X"] and x.rank == 2, op.settings["transpose_Y"] and y.rank == 2
     x_shape, y_shape = as_matrices(x.shape, y.shape)
