@@ -113,7 +113,8 @@ def test_a_module_that_keeps_an_activation(jit, counts):
     f = jit(Keeping())
     for size in (2, 3, 2, 3):
         assert_array_equal(f(X[:size]), X[:size] * 2)
-    assert counts.traces == 2
+    # Each shape is traced twice, to see that the next call would not read what was kept.
+    assert counts.traces == 4
 
 
 def test_like_models_share_code_but_not_weights(jit, counts):
