@@ -108,7 +108,8 @@ def _compile(
         if isinstance(op, CheckOp)
     ]
     description = {"source": source, "stats": stats, "slots": slots, "checks": checks}
-    return Entry(description, library)
+    is_split = any("split" in op.attributes for op in kernels)
+    return Entry({**description, "is_split": is_split}, library)
 
 
 _loaded: WeakValueDictionary[str, Executable] = WeakValueDictionary()

@@ -159,8 +159,8 @@ class Binding:
 class CpuExecutable(Executable):
     def __init__(self, entry: Entry, threads: int) -> None:
         super().__init__(entry, ffi())
-        self.threads = threads
-        size = self.stats.arena_bytes + threads * self.stats.scratch_bytes
+        self.threads = threads if entry.description["is_split"] else 1
+        size = self.stats.arena_bytes + self.threads * self.stats.scratch_bytes
         self.workspace = allocate(size, np.dtype(np.uint8))
 
     def allocate(self, count: int, dtype: DType) -> Buffer:

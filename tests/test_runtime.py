@@ -1,8 +1,10 @@
 """Threads, processes and memory: the same bits, the caller's arrays, and a good neighbour."""
 
+import ctypes
 import gc
 import os
 import re
+import subprocess
 import textwrap
 import threading
 import tracemalloc
@@ -16,6 +18,7 @@ from processes import run
 
 import fluid
 from fluid import nn, optim
+from fluid.runtime import native
 from fluid.runtime.threads import available_threads, thread_count
 
 needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs Linux's /proc")
@@ -285,3 +288,29 @@ def test_the_runtime_imports_no_xdsl():
     print([name for name in sys.modules if name.startswith("xdsl")])
     """
     assert run(script) == "[]"
+
+
+def test_one_thread_is_used_only_while_it_is_faster(tmp_path):
+    """Drives the launcher's rule with made-up times, in microseconds."""
+    (tmp_path / "pacing.c").write_text(
+        '#include <stdint.h>\n#include "launcher.h"\n#include "pacing.h"\n'
+        "int calls_alone(int64_t alone, int64_t together) {\n"
+        "    static fluid_pacing pacing;\n"
+        "    int count = 0;\n"
+        "    for (int call = 0; call < 10000; call++) {\n"
+        "        count += pacing.windows_alone > 0;\n"
+        "        pace(&pacing, 1000 * (pacing.windows_alone ? alone : together));\n"
+        "    }\n"
+        "    return count;\n"
+        "}\n"
+    )
+    headers = Path(native.__file__).parent
+    command = ["cc", "-shared", "-fPIC", f"-I{headers}", "pacing.c", "-o", "pacing.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    calls_alone = ctypes.CDLL(tmp_path / "pacing.so").calls_alone
+    calls_alone.argtypes = [ctypes.c_int64] * 2
+    assert calls_alone(130, 80) == 16, "one trial"
+    assert calls_alone(130, 80) == 0
+    assert calls_alone(130, 200) > 9500, "the cores have moved apart"
+    assert calls_alone(130, 80) <= 33 * 16, "and back"
+    assert calls_alone(900, 1000) == 0, "a long step is never tried alone"

@@ -1,0 +1,27 @@
+// Whether a short step is worth sharing. That changes as a machine runs: a host may put two virtual
+// cores far apart, or on one real core. No result depends on the thread count, so the launcher
+// simply uses whichever of one thread and all threads has lately been faster.
+
+enum {
+    // A window is long enough for workers to wake and caches to fill. Its best call stands for it.
+    WINDOW_CALLS = 16,
+    WINDOW_NANOSECONDS = 500000,
+    // After this many windows alone, the threads get another try.
+    PATIENCE = 32,
+    // A longer step always gains from threads, and trying it alone would cost too much.
+    LONG_STEP_NANOSECONDS = 500000
+};
+
+static void pace(fluid_pacing *pacing, int64_t elapsed) {
+    if (!pacing->calls++ || elapsed < pacing->best) pacing->best = elapsed;
+    if ((pacing->spent += elapsed) < WINDOW_NANOSECONDS || pacing->calls < WINDOW_CALLS) return;
+    pacing->calls = pacing->spent = 0;
+    if (pacing->windows_alone) {
+        pacing->alone = pacing->best;
+        pacing->windows_alone = pacing->alone < pacing->together ? pacing->windows_alone - 1 : 0;
+    } else {
+        pacing->together = pacing->best;
+        if (pacing->together > pacing->alone && pacing->together < LONG_STEP_NANOSECONDS)
+            pacing->windows_alone = PATIENCE;
+    }
+}
