@@ -4,22 +4,28 @@ from fluid.dialect.ops import (
     activations,
     coalescing,
     constants,
+    convolutions,
+    gathering,
     linear,
     losses,
     optimizers,
     reductions,
     scalar,
     views,
+    windows,
 )
 
 __all__ = [
     "activations",
     "coalescing",
     "constants",
+    "convolutions",
+    "gathering",
     "linear",
     "losses",
     "optimizers",
     "reductions",
     "scalar",
     "views",
+    "windows",
 ]

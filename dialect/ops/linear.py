@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fluid.dialect.ops import activations
 from fluid.dialect.ops.reductions import sum_to
 from fluid.dialect.ops.scalar import tanh
 from fluid.dialect.sizes import Shape, product
-from fluid.dialect.spec import F32, F64, Array, Spec, broadcast, common_dtype
+from fluid.dialect.spec import F32, F64, Array, Spec, axis_indices, broadcast, common_dtype
 
 # BLAS adds a product's terms in f32, which holds 1e-5 only up to about this many.
 LONGEST_F32_PRODUCT = 1024
@@ -85,6 +86,46 @@ def _matmul_gradient(
             x, g = _matrix(x, -1), _matrix(g, -1)
         grad = _product(g, x, True, flip_x) if flip_y else _product(x, g, not flip_x, False)
     return sum_to(grad, (x_shape, y_shape)[index]).reshape(operands[index].shape)
+
+
+@primitive
+def contract(x: Spec, y: Spec, *, dim: tuple[int, ...]) -> Spec:
+    """`reduce_sum(x * y, dim)` for operands of one rank, without ever holding `x * y`."""
+    if len(x.shape) != len(y.shape):
+        raise ArgumentError(f"{x} and {y} differ in rank")
+    shape, axes = broadcast(x.shape, y.shape), axis_indices(dim, len(x.shape))
+    kept = tuple(length for axis, length in enumerate(shape) if axis not in axes)
+    return Spec(kept, common_dtype(x, y, kinds="fi"))
+
+
+@contract.meaning
+def _contract(x: Array, y: Array, *, dim: tuple[int, ...]) -> Any:
+    shape, axes = np.broadcast_shapes(x.shape, y.shape), axis_indices(dim, x.ndim)
+    is_long = x.dtype == F32 and math.prod(shape[axis] for axis in axes) > LONGEST_F32_PRODUCT
+    terms: list[Any] = []
+    for factor in (x, y):
+        terms += [
+            factor.squeeze().astype(F64 if is_long else x.dtype),
+            [a for a, n in enumerate(factor.shape) if n != 1],
+        ]
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    total = np.einsum(*terms, [axis for axis in kept if shape[axis] != 1], optimize=True)
+    return np.reshape(total, [shape[axis] for axis in kept]).astype(x.dtype)
+
+
+@contract.gradient
+def _contract_gradient(
+    index: int, g: Value, _: Value, x: Value, y: Value, *, dim: tuple[int, ...]
+) -> Value:
+    shape, axes, own = broadcast(x.shape, y.shape), axis_indices(dim, x.rank), (x, y)[index]
+    g = g.reshape(tuple(1 if axis in axes else length for axis, length in enumerate(shape)))
+    factors = (x, g) if index else (g, y)
+    summed = tuple(axis for axis, length in enumerate(own.shape) if length == 1)
+    found = broadcast(*(factor.shape for factor in factors))
+    grad = contract(*factors, dim=summed).reshape(
+        tuple(1 if a in summed else n for a, n in enumerate(found))
+    )
+    return grad.expand(own.shape)
 
 
 @composite

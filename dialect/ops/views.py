@@ -129,13 +129,18 @@ def _slice_gradient(index: int, g: Value, y: Value, x: Value, **settings: Extent
         if picked.step < 0:
             g = slice(g, axes=(axis,), starts=(-1,), ends=(-len(picked) - 1,), strides=(-1,))
             picked = picked[::-1]
-        if picked.step > 1 and len(picked) > 1:
-            column = g.reshape((*g.shape[: axis + 1], 1, *g.shape[axis + 1 :]))
-            spread = _pad(column, axis + 1, 0, picked.step - 1)
-            spread = spread.reshape(with_dim(g.shape, axis, len(picked) * picked.step))
-            g = narrow(spread, axis, 0, picked[-1] - picked[0] + 1)
-        g = _pad(g, axis, picked[0], fixed(x.shape[axis]) - picked[-1] - 1)
+        g = spread(g, axis, picked, fixed(x.shape[axis]))
     return g
+
+
+def spread(x: Value, axis: int, places: range, length: int) -> Value:
+    """Zeros of `length` along `axis`, with `x` at the rising `places`."""
+    if places.step > 1 and len(places) > 1:
+        column = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+        spaced = _pad(column, axis + 1, 0, places.step - 1)
+        spaced = spaced.reshape(with_dim(x.shape, axis, len(places) * places.step))
+        x = narrow(spaced, axis, 0, places[-1] - places[0] + 1)
+    return _pad(x, axis, places[0], length - places[-1] - 1)
 
 
 def narrow(x: Value, axis: int, start: int, end: int) -> Value:

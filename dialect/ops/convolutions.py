@@ -1,0 +1,238 @@
+"""Convolution and pooling, on images shaped [batch, channels, height, width].
+
+That is only their logical shape: lowering keeps channels last in memory.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from fluid.dialect.access import Extents
+from fluid.dialect.definition import Value, composite
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.ops.constants import iota
+from fluid.dialect.ops.linear import contract
+from fluid.dialect.ops.reductions import reduce_max, reduce_min, reduce_sum
+from fluid.dialect.ops.scalar import equal, isnan, where
+from fluid.dialect.ops.views import slice, spread, transpose
+from fluid.dialect.ops.windows import fold, image_paddings, pad_last, unfold
+from fluid.dialect.spec import I32, common_dtype
+
+_IMAGE_AXES, _WINDOW_AXES = (2, 3), (4, 5)
+
+
+def _check(x: Value, w: Value, groups: int, *pairs: Extents, is_transposed: bool = False) -> None:
+    if x.rank != 4 or w.rank != 4:
+        raise ArgumentError(f"expected an image and a filter of rank 4, not {x.spec} and {w.spec}")
+    if groups < 1 or w.spec.fixed_shape[0] % groups:
+        raise ArgumentError(f"{groups} groups do not divide the filter {w.spec}")
+    channels = w.shape[0] if is_transposed else w.shape[1] * groups
+    if x.shape[1] != channels:
+        raise ArgumentError(f"the filter {w.spec} takes {channels} channels, but found {x.spec}")
+    if any(len(pair) != 2 or min(pair) < 1 for pair in pairs):
+        raise ArgumentError("strides and dilations are pairs of positive numbers")
+
+
+def _grouped_windows(
+    x: Value, w: Value, strides: Extents, paddings: Extents, dilations: Extents, groups: int
+) -> Value:
+    """[batch, group, 1, channel, height, width, window height, window width]"""
+    padded, (*_, channels, height, width) = (
+        pad_last(x, image_paddings(paddings)),
+        w.spec.fixed_shape,
+    )
+    windows = unfold(
+        padded, axes=_IMAGE_AXES, sizes=(height, width), steps=strides, dilations=dilations
+    )
+    return windows.reshape((x.shape[0], groups, 1, channels, *windows.shape[2:]))
+
+
+@composite
+def conv2d(
+    x: Value,
+    w: Value,
+    *,
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    dilations: tuple[int, ...] = (1, 1),
+    groups: int = 1,
+) -> Value:
+    """Cross-correlation with a filter shaped [out, in / groups, height, width]."""
+    _check(x, w, groups, strides, dilations)
+    out, channels, *size = w.spec.fixed_shape
+    filters = w.reshape((1, groups, out // groups, channels, 1, 1, *size))
+    y = contract(
+        _grouped_windows(x, w, strides, paddings, dilations, groups), filters, dim=(3, 6, 7)
+    )
+    return y.reshape((x.shape[0], out, *y.shape[3:]))
+
+
+def _filter_gradient(
+    x: Value,
+    w: Value,
+    g: Value,
+    strides: Extents,
+    paddings: Extents,
+    dilations: Extents,
+    groups: int,
+) -> Value:
+    batch, out, *size = g.spec.fixed_shape
+    g = g.reshape((batch, groups, out // groups, 1, *size, 1, 1))
+    windows = _grouped_windows(x, w, strides, paddings, dilations, groups)
+    return contract(windows, g, dim=(0, 4, 5)).reshape(w.shape)
+
+
+def _spans(w: Value, dilations: Extents) -> list[int]:
+    return [(size - 1) * d + 1 for size, d in zip(w.spec.fixed_shape[2:], dilations, strict=True)]
+
+
+@conv2d.gradient
+def _conv2d_gradient(index: int, g: Value, y: Value, x: Value, w: Value, **settings: Any) -> Value:
+    if index == 1:
+        return _filter_gradient(x, w, g, **settings)
+    edges = image_paddings(settings["paddings"])
+    padded = (n + sum(edges[2 * i : 2 * i + 2]) for i, n in enumerate(x.spec.fixed_shape[2:]))
+    steps = zip(padded, _spans(w, settings["dilations"]), settings["strides"], strict=True)
+    unread = tuple((n - span) % stride for n, span, stride in steps)
+    return conv2d_transpose(g, w, output_padding=unread, **settings)
+
+
+@composite
+def conv2d_transpose(
+    x: Value,
+    w: Value,
+    *,
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    dilations: tuple[int, ...] = (1, 1),
+    groups: int = 1,
+    output_padding: tuple[int, ...] = (0, 0),
+) -> Value:
+    """The gradient of `conv2d` for its image. The filter is [in, out / groups, height, width].
+
+    It is one plain convolution, with a set of output channels for each position within a stride.
+    """
+    _check(x, w, groups, strides, dilations, is_transposed=True)
+    if len(output_padding) != 2 or min(output_padding) < 0:
+        raise ArgumentError(f"output_padding is two numbers, not negative: {list(output_padding)}")
+    spans, edges = _spans(w, dilations), image_paddings(paddings)
+    borders: list[int] = []
+    crops: list[int] = []
+    gaps = []
+    for i, (axis, stride, span) in enumerate(zip(_IMAGE_AXES, strides, spans, strict=True)):
+        if stride > 1:
+            w = spread(w, axis, range(0, span, dilations[i]), span + -span % stride)
+        gaps.append(dilations[i] if stride == 1 else 1)
+        length, reach = x.spec.fixed_shape[axis], (span - 1) // stride
+        start, end = (
+            edges[2 * i],
+            (length - 1) * stride + span + output_padding[i] - edges[2 * i + 1],
+        )
+        if end <= start:
+            raise ArgumentError(f"paddings {list(paddings)} leave nothing of axis {axis}")
+        borders += [reach - start // stride, -(-end // stride) - length]
+        crops += [-(start % stride), -(-end % stride)]
+    inputs, outputs, height, width = w.spec.fixed_shape
+    (down, across), batch = strides, x.shape[0]
+    taps = height // down, width // across
+    w = w.reshape((groups, inputs // groups, outputs, taps[0], down, taps[1], across))
+    w = slice(w, axes=(3, 5), starts=(-1, -1), ends=(-taps[0] - 1, -taps[1] - 1), strides=(-1, -1))
+    w = transpose(w, axis=(0, 4, 6, 2, 1, 3, 5))
+    w = w.reshape((groups * down * across * outputs, inputs // groups, *taps))
+    y = conv2d(pad_last(x, tuple(borders)), w, dilations=tuple(gaps), groups=groups)
+    rows, columns = y.spec.fixed_shape[2:]
+    y = y.reshape((batch, groups, down, across, outputs, rows, columns))
+    y = transpose(y, axis=(0, 1, 4, 5, 2, 6, 3))
+    return pad_last(
+        y.reshape((batch, groups * outputs, rows * down, columns * across)), tuple(crops)
+    )
+
+
+@conv2d_transpose.gradient
+def _conv2d_transpose_gradient(
+    index: int, g: Value, y: Value, x: Value, w: Value, *, output_padding: Extents, **settings: Any
+) -> Any:
+    if any(
+        extra >= stride for extra, stride in zip(output_padding, settings["strides"], strict=True)
+    ):
+        return NotImplemented
+    return _filter_gradient(g, w, x, **settings) if index else conv2d(g, w, **settings)
+
+
+def _pool_windows(
+    x: Value,
+    fill: float,
+    *,
+    ksize: Extents,
+    strides: Extents,
+    paddings: Extents,
+    dilations: Extents,
+    ceil_mode: bool,
+    beyond: float,
+    **_: Any,
+) -> tuple[Value, Value]:
+    """The image with `fill` in its padding and `beyond` past that, and its windows."""
+    if x.rank != 4 or not len(ksize) == len(strides) == len(dilations) == 2 or min(strides) < 1:
+        raise ArgumentError(f"expected an image of rank 4 and pairs of sizes, but found {x.spec}")
+    x = pad_last(x, image_paddings(paddings), fill)
+    if ceil_mode:
+        axes = zip(x.spec.fixed_shape[2:], ksize, strides, dilations, strict=True)
+        down, across = (((size - 1) * gap + 1 - n) % step for n, size, step, gap in axes)
+        x = pad_last(x, (0, down, 0, across), beyond)
+    return x, unfold(x, axes=_IMAGE_AXES, sizes=ksize, steps=strides, dilations=dilations)
+
+
+@composite
+def pool2d(
+    x: Value,
+    *,
+    pooling_type: str,
+    ksize: tuple[int, ...],
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    dilations: tuple[int, ...] = (1, 1),
+    exclusive: bool = True,
+    ceil_mode: bool = False,
+) -> Value:
+    """The "max" or "avg" of each window. An `exclusive` average leaves the padding uncounted.
+
+    As in Paddle, `ceil_mode` keeps a last window even if it holds none of the image.
+    """
+    common_dtype(x.spec, kinds="f")
+    geometry: Any = {
+        "ksize": ksize,
+        "strides": strides,
+        "paddings": paddings,
+        "dilations": dilations,
+        "ceil_mode": ceil_mode,
+    }
+    if pooling_type == "max":
+        return reduce_max(
+            _pool_windows(x, -math.inf, beyond=-math.inf, **geometry)[1], dim=_WINDOW_AXES
+        )
+    if pooling_type != "avg":
+        raise ArgumentError(f'pooling_type is "max" or "avg", not {pooling_type!r}')
+    total = reduce_sum(_pool_windows(x, 0, beyond=0, **geometry)[1], dim=_WINDOW_AXES)
+    if not ceil_mode and not (exclusive and any(paddings)):
+        return total / math.prod(ksize)
+    _, cells = _pool_windows(x.full(1, (1, 1, *x.shape[2:])), not exclusive, beyond=0, **geometry)
+    return total / reduce_sum(cells, dim=_WINDOW_AXES)
+
+
+@pool2d.gradient
+def _pool2d_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Any:
+    """As in PyTorch, the first of a window's largest elements gets all of its gradient."""
+    if settings["pooling_type"] != "max":
+        return NotImplemented
+    padded, windows = _pool_windows(x, -math.inf, beyond=-math.inf, **settings)
+    size, spot = settings["ksize"], (*y.shape, 1, 1)
+    cells = x.make(iota, size=math.prod(size), dtype=I32).reshape(size)
+    is_largest = equal(windows, y.reshape(spot)) | isnan(windows)
+    first = reduce_min(where(is_largest, cells, math.prod(size)), dim=_WINDOW_AXES, keep_dim=True)
+    # Testing the windows again makes the result lie in memory as they do.
+    chosen = where(is_largest & equal(cells, first), g.reshape(spot), 0)
+    folded = fold(chosen, padded.shape, _IMAGE_AXES, settings["strides"], settings["dilations"])
+    top, _, left, _ = image_paddings(settings["paddings"])
+    height, width = x.spec.fixed_shape[2:]
+    return slice(folded, axes=_IMAGE_AXES, starts=(top, left), ends=(top + height, left + width))

@@ -1,0 +1,92 @@
+"""Reading and adding at positions that are themselves data.
+
+An index outside the axis is clamped, so that no code leaves its buffers. Callers check it first,
+with `require`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fluid.dialect.definition import Value, composite, primitive
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.ops.reductions import sum_to
+from fluid.dialect.sizes import Dim, Shape, fixed
+from fluid.dialect.spec import F32, F64, Array, Spec, axis_index, broadcast, common_dtype, with_dim
+
+# Added one by one, more f32 terms than this could drift by over 1e-5.
+LONGEST_F32_SCATTER = 1024
+
+
+def _joint_shape(x: Spec, index: Spec, axis: int) -> Shape:
+    """The index's length along `axis`, and elsewhere what the two broadcast to."""
+    common_dtype(index, kinds="i")
+    if len(x.shape) != len(index.shape):
+        raise ArgumentError(f"{x} and its index {index} differ in rank")
+    return broadcast(with_dim(x.shape, axis_index(axis, len(x.shape)), 1), index.shape)
+
+
+@primitive
+def take_along_axis(x: Spec, index: Spec, *, axis: int) -> Spec:
+    """NumPy's function of this name. The operands broadcast along the other axes."""
+    shape = _joint_shape(x, index, axis)
+    if x.shape[axis] == 0 and 0 not in shape:
+        raise ArgumentError(f"{x} has nothing to take along axis {axis}")
+    return Spec(shape, x.dtype)
+
+
+@take_along_axis.meaning
+def _take(x: Array, index: Array, *, axis: int) -> Array:
+    return np.take_along_axis(x, index.clip(0, max(x.shape[axis] - 1, 0)), axis)
+
+
+@take_along_axis.gradient
+def _take_gradient(
+    _: int, g: Value, y: Value, x: Value, index: Value, *, axis: int
+) -> Value | None:
+    if 0 in y.shape:
+        return None
+    return sum_to(scatter_add(g, index, axis=axis, size=x.shape[axis]), x.shape)
+
+
+@primitive
+def scatter_in_order(updates: Spec, index: Spec, *, axis: int, size: Dim) -> Spec:
+    """`scatter_add` in the updates' own type, one update after another."""
+    if _joint_shape(updates, index, axis) != updates.shape:
+        raise ArgumentError(f"the index {index} does not have one position for each of {updates}")
+    if size == 0 and 0 not in updates.shape:
+        raise ArgumentError(f"there is nowhere to add {updates}")
+    axis = axis_index(axis, len(updates.shape))
+    return Spec(with_dim(updates.shape, axis, size), common_dtype(updates, kinds="fi"))
+
+
+@scatter_in_order.meaning
+def _scatter(updates: Array, index: Array, *, axis: int, size: int) -> Array:
+    places = list(np.indices(updates.shape, sparse=True))
+    places[axis] = index.clip(0, max(size - 1, 0))
+    shape = list(updates.shape)
+    shape[axis] = size
+    result = np.zeros(shape, updates.dtype)
+    np.add.at(result, tuple(places), updates)
+    return result
+
+
+@composite
+def scatter_add(updates: Value, index: Value, *, axis: int, size: Dim) -> Value:
+    """Zeros of length `size` along `axis`, with each update added at its index there.
+
+    The index broadcasts to the updates along the other axes. It undoes `take_along_axis`.
+    """
+    length = fixed(updates.shape[axis_index(axis, updates.rank)])
+    wide = F64 if updates.dtype == F32 and length > LONGEST_F32_SCATTER else updates.dtype
+    return scatter_in_order(updates.astype(wide), index, axis=axis, size=size).astype(updates.dtype)
+
+
+def _scatter_gradient(
+    _: int, g: Value, y: Value, updates: Value, index: Value, *, axis: int, size: Dim
+) -> Value:
+    return take_along_axis(g, index, axis=axis)
+
+
+scatter_in_order.gradient(_scatter_gradient)
+scatter_add.gradient(_scatter_gradient)
