@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.engines import ENGINES, Setup
-from benchmarks.workloads import TRAINING, Mlp
+from benchmarks.workloads import TRAINING, Training
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Options:
     rehearse: bool
 
     @property
-    def training(self) -> list[Mlp]:
+    def training(self) -> list[Training]:
         return [workload for workload in TRAINING if workload.name in self.rows]
 
     def setups(self, kind: str) -> list[Setup]:

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from benchmarks.workloads import BETA1, BETA2, EPSILON, MOMENTUM, WEIGHT_DECAY, Mlp
+from benchmarks.workloads import BETA1, BETA2, EPSILON, MOMENTUM, WEIGHT_DECAY, Training
 
 MOMENTS = {"sgd": 0, "momentum": 1, "adam": 2, "adamw": 2}
 
 
 def update(
-    mlp: Mlp, count: Any, parameter: Any, gradient: Any, moments: list[Any]
+    workload: Training, count: Any, parameter: Any, gradient: Any, moments: list[Any]
 ) -> tuple[Any, list[Any]]:
     """The parameter and its moments after step number `count`, in any library's arrays."""
-    rate = mlp.learning_rate
-    if mlp.optimizer == "sgd":
+    rate = workload.learning_rate
+    if workload.optimizer == "sgd":
         return parameter - rate * gradient, []
-    if mlp.optimizer == "momentum":
+    if workload.optimizer == "momentum":
         velocity = MOMENTUM * moments[0] + gradient
         return parameter - rate * velocity, [velocity]
-    if mlp.optimizer == "adamw":
+    if workload.optimizer == "adamw":
         parameter = parameter * (1 - rate * WEIGHT_DECAY)
     mean = BETA1 * moments[0] + (1 - BETA1) * gradient
     square = BETA2 * moments[1] + (1 - BETA2) * gradient * gradient

@@ -13,7 +13,7 @@ from itertools import repeat
 import numpy as np
 
 from benchmarks.engines import ENGINES, Setup, Step
-from benchmarks.workloads import Array, Workload
+from benchmarks.workloads import Array, Training, Workload
 
 
 class Bench:
@@ -24,7 +24,8 @@ class Bench:
     def load(self, workload: Workload, setup: Setup) -> float:
         """Build the workload and return the seconds of its first call, which compiles it."""
         module = import_module(f"benchmarks.engines.{ENGINES[setup.engine].package}")
-        self.step = getattr(module, workload.kind)(workload, setup)
+        build = module.train if isinstance(workload, Training) else module.increment
+        self.step = build(workload, setup)
         start = time.perf_counter()
         self.first_result = self._result()
         return time.perf_counter() - start

@@ -55,10 +55,10 @@ def training_step(mlp, cublas):
 
 def benchmark_steps():
     sys.path.insert(0, str(Path(__file__).parent.parent))
-    from benchmarks.workloads import TRAINING
+    from benchmarks.workloads import TRAINING, Mlp
 
     steps = {}
-    for mlp in TRAINING:
+    for mlp in (row for row in TRAINING if isinstance(row, Mlp)):
         steps[mlp.name] = training_step(mlp, cublas="")
         if CUBLAS in (source := training_step(mlp, cublas="f32")):
             steps[f"{mlp.name}-cublas"] = source

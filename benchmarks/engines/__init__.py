@@ -1,4 +1,4 @@
-"""The engines. Each has a module here with one function per kind of workload that it runs.
+"""The engines. Each has a module here with `train`, `increment` or both.
 
 Those functions take a workload and a `Setup` and return a `Step`. Only a worker imports the
 modules, so that no process holds two engines.
@@ -16,21 +16,22 @@ class Engine:
     package: str  # the import name, of the library and of its module here
     variants: dict[str, tuple[str, ...]]  # by kind of workload, the ways worth trying
     cache_variable: str | None = None  # names the folder that keeps compiled code
-    gpu_variants: tuple[str, ...] = ()  # the ways to train an MLP on a GPU
+    gpu_variants: tuple[str, ...] = ()  # the ways to train on a GPU
 
 
+PLAIN = dict.fromkeys(("mlp", "cnn", "gpt", "increment"), ("",))
 ENGINES = {
-    "fluid": Engine("fluid", {"train_mlp": ("",), "increment": ("",)}, "FLUID_CACHE_DIR", ("",)),
+    "fluid": Engine("fluid", PLAIN, "FLUID_CACHE_DIR", ("",)),
     "jax": Engine(
         "jax",
-        {"train_mlp": ("leaves", "flat"), "increment": ("",)},
+        PLAIN | {"mlp": ("leaves", "flat"), "cnn": ("leaves",), "gpt": ("leaves",)},
         "JAX_COMPILATION_CACHE_DIR",
         ("leaves", "flat"),
     ),
-    "torch": Engine("torch", {"train_mlp": ("",), "increment": ("",)}, gpu_variants=("graph",)),
+    "torch": Engine("torch", PLAIN | {"cnn": ("", "channels-last")}, gpu_variants=("graph",)),
     "torch-compile": Engine(
         "torch",
-        {"train_mlp": ("cpp-wrapper",), "increment": ("",)},
+        PLAIN | {"mlp": ("cpp-wrapper",), "cnn": ("channels-last",)},
         "TORCHINDUCTOR_CACHE_DIR",
         ("reduce-overhead", "graph"),
     ),

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import fluid
-from benchmarks.engines import Setup, Step
-from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Increment, Mlp
+from benchmarks.engines import Setup, Step, fluid_models
+from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Increment, Training
 from fluid import nn, optim
 
 OPTIMIZERS: dict[str, Callable[..., Any]] = {
@@ -19,32 +18,27 @@ OPTIMIZERS: dict[str, Callable[..., Any]] = {
 STATS = ("kernels", "phases", "arena_bytes", "peak_live_bytes", "scratch_bytes", "launches")
 
 
-def train_mlp(mlp: Mlp, setup: Setup) -> Step:
-    model, train = model_and_step(mlp)
-    step = fluid.jit(train, target="cuda" if setup.on_gpu else "cpu", passes=_passes(setup))
+def train(workload: Training, setup: Setup) -> Step:
+    model, function = model_and_step(workload)
+    step = fluid.jit(function, target="cuda" if setup.on_gpu else "cpu", passes=_passes(setup))
     return Step(
         step,
-        mlp.inputs(),
+        workload.inputs(),
         weights=lambda: (parameter.numpy() for parameter in model.parameters()),
         stats=lambda: {name: getattr(step.stats, name) for name in STATS},
     )
 
 
-def model_and_step(mlp: Mlp) -> tuple[nn.Module, Callable[..., fluid.Tensor]]:
-    linears = [nn.Linear(fan_in, fan_out) for fan_in, fan_out in pairwise(mlp.widths)]
-    for linear, (weight, bias) in zip(linears, mlp.layers(), strict=True):
-        linear.weight.assign(weight)
-        linear.bias.assign(bias)
-    hidden = [layer for linear in linears[:-1] for layer in (linear, nn.ReLU())]
-    model = nn.Sequential(*hidden, linears[-1])
-    optimizer = OPTIMIZERS[mlp.optimizer](model.parameters(), lr=mlp.learning_rate)
+def model_and_step(workload: Training) -> tuple[nn.Module, Callable[..., fluid.Tensor]]:
+    model = fluid_models.build(workload)
+    optimizer = OPTIMIZERS[workload.optimizer](model.parameters(), lr=workload.learning_rate)
 
-    def train(features: fluid.Tensor, labels: fluid.Tensor) -> fluid.Tensor:
+    def step(features: fluid.Tensor, labels: fluid.Tensor) -> fluid.Tensor:
         loss = nn.cross_entropy(model(features), labels)
         optimizer.minimize(loss)
         return loss
 
-    return model, train
+    return model, step
 
 
 def increment(workload: Increment, setup: Setup) -> Step:

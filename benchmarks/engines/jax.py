@@ -13,9 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.engines import Setup, Step
+from benchmarks.engines import Setup, Step, jax_models
+from benchmarks.layers import NORM_MOMENTUM
 from benchmarks.update_rules import MOMENTS, update
-from benchmarks.workloads import Array, Increment, Mlp
+from benchmarks.workloads import Array, Increment, Training
 
 # On a GPU the default is TF32.
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -24,7 +25,8 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
 
-State = tuple[list[Any], list[list[Any]], Any]  # parameters, each one's moments, Adam's step count
+# Parameters, each one's moments, Adam's step count, and the batch norms' running statistics.
+State = tuple[list[Any], list[list[Any]], Any, list[Any]]
 # The arrays to hold, and how to get the model's parameters back from them.
 Packing = tuple[list[Array], Callable[[list[jax.Array]], list[jax.Array]]]
 
@@ -48,40 +50,37 @@ def _flat(arrays: list[Array]) -> Packing:
 PACKINGS = {"leaves": _leaves, "flat": _flat}
 
 
-def train_mlp(mlp: Mlp, setup: Setup) -> Step:
+def train(workload: Training, setup: Setup) -> Step:
     jax.config.update("jax_platforms", setup.peer_device)
-    parameters, unpack = PACKINGS[setup.variant](
-        [array for layer in mlp.layers() for array in layer]
-    )
+    # Filters are held as `[height, width, in, out]`, which XLA need not transpose.
+    arrays = [p.transpose(2, 3, 1, 0) if p.ndim == 4 else p for p in workload.parameters()]
+    parameters, unpack = PACKINGS[setup.variant](arrays)
 
-    def loss_of(packed: list[jax.Array], x: jax.Array, labels: jax.Array) -> jax.Array:
-        parameters = unpack(packed)
-        *hidden, last = zip(parameters[::2], parameters[1::2], strict=True)
-        for weight, bias in hidden:
-            x = jax.nn.relu(x @ weight + bias)
-        log_probabilities = jax.nn.log_softmax(x @ last[0] + last[1])
-        return -(log_probabilities * jax.nn.one_hot(labels, mlp.widths[-1])).sum() / mlp.batch
+    @partial(jax.value_and_grad, has_aux=True)
+    def loss_of(packed: list[jax.Array], x: jax.Array, labels: jax.Array) -> Any:
+        return jax_models.loss(workload, unpack(packed), x, labels)
 
     @partial(jax.jit, donate_argnums=0)
-    def train(state: State, x: Array, labels: Array) -> tuple[State, jax.Array]:
-        parameters, moments, count = state
+    def step(state: State, x: Array, labels: Array) -> tuple[State, jax.Array]:
+        parameters, moments, count, running = state
         count = None if count is None else count + 1
-        loss, gradients = jax.value_and_grad(loss_of)(parameters, x, labels)
-        updated = list(map(partial(update, mlp, count), parameters, gradients, moments))
-        return ([new for new, _ in updated], [new for _, new in updated], count), loss
+        (loss, found), gradients = loss_of(parameters, x, labels)
+        updated = list(map(partial(update, workload, count), parameters, gradients, moments))
+        running = jax.tree.map(lambda old, new: old + NORM_MOMENTUM * (new - old), running, found)
+        return ([new for new, _ in updated], [new for _, new in updated], count, running), loss
 
-    moments = [[np.zeros_like(p) for _ in range(MOMENTS[mlp.optimizer])] for p in parameters]
-    count = np.float32(0) if mlp.optimizer.startswith("adam") else None
-    state = jax.device_put((parameters, moments, count))
+    moments = [[np.zeros_like(p) for _ in range(MOMENTS[workload.optimizer])] for p in parameters]
+    count = np.float32(0) if workload.optimizer.startswith("adam") else None
+    state = jax.device_put((parameters, moments, count, workload.statistics()))
 
     def call(x: Array, labels: Array) -> Array | jax.Array:
         nonlocal state
-        state, loss = train(state, x, labels)
+        state, loss = step(state, x, labels)
         return np.asarray(loss) if setup.on_gpu else loss.block_until_ready()
 
-    x, labels = mlp.inputs()
-    # Handed int64 labels, JAX would narrow them on every call.
-    return Step(call, (x, labels.astype(np.int32)), weights=lambda: map(np.array, state[0]))
+    # Handed int64, JAX would narrow it on every call.
+    inputs = tuple(x.astype(np.int32) if x.dtype == np.int64 else x for x in workload.inputs())
+    return Step(call, inputs, weights=lambda: map(np.array, state[0]))
 
 
 def increment(workload: Increment, setup: Setup) -> Step:

@@ -12,17 +12,20 @@ from functools import partial
 from itertools import chain
 
 import torch
-from torch.nn import functional
+from torch import Tensor
 
-from benchmarks.engines import Setup, Step
+from benchmarks.engines import Setup, Step, torch_models
 from benchmarks.engines.torch_gpu import staged
 from benchmarks.update_rules import MOMENTS, update
-from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Array, Increment, Mlp
+from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Array, Increment, Training
 
 # XLA does the same, and a dead unit's momentum decays into the slow subnormal range.
 torch.set_flush_denormal(True)
 # No TF32.
 torch.set_float32_matmul_precision("highest")
+torch.backends.cudnn.allow_tf32 = False
+# cuDNN times its algorithms on the first call, and keeps the fastest.
+torch.backends.cudnn.benchmark = True
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": torch.optim.SGD,
@@ -31,24 +34,33 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamw": partial(torch.optim.AdamW, weight_decay=WEIGHT_DECAY),
 }
 
-Function = Callable[..., torch.Tensor]
+Function = Callable[..., Tensor]
+Tensors = list[Tensor]
 
 
-def train_mlp(mlp: Mlp, setup: Setup) -> Step:
+def train(workload: Training, setup: Setup) -> Step:
     torch.set_num_threads(setup.threads)
-    arrays = [array for layer in mlp.layers() for array in layer]
-    parameters = [torch.tensor(array, device=setup.peer_device) for array in arrays]
-    if setup.engine == "torch":
-        train = _eager_step(mlp, parameters, setup)
-    else:
-        train = _compile(_traceable_step(mlp, parameters, setup), setup)
+    parameters, statistics = (
+        [_laid_out(torch.tensor(array, device=setup.peer_device), setup) for array in arrays]
+        for arrays in (workload.parameters(), workload.statistics())
+    )
 
-    def call(x: Array, labels: Array) -> torch.Tensor:
-        return train(torch.from_numpy(x), torch.from_numpy(labels))
+    def loss_of(parameters: Tensors, statistics: Tensors, x: Tensor, labels: Tensor) -> Tensor:
+        return torch_models.loss(workload, parameters, statistics, x, labels)
+
+    if setup.engine == "torch":
+        step = _eager_step(workload, loss_of, parameters, statistics, setup)
+    elif "model" in setup.variant:
+        step = _eager_step(workload, _compile(loss_of, setup), parameters, statistics, setup)
+    else:
+        step = _compile(_traceable_step(workload, loss_of, parameters, statistics, setup), setup)
+
+    def call(x: Array, labels: Array) -> Tensor:
+        return step(torch.from_numpy(x), torch.from_numpy(labels))
 
     return Step(
-        staged(train, mlp.inputs(), setup) if setup.on_gpu else call,
-        mlp.inputs(),
+        staged(step, workload.inputs(), setup) if setup.on_gpu else call,
+        workload.inputs(),
         weights=lambda: (parameter.numpy(force=True) for parameter in parameters),
     )
 
@@ -56,56 +68,62 @@ def train_mlp(mlp: Mlp, setup: Setup) -> Step:
 def increment(workload: Increment, setup: Setup) -> Step:
     torch.set_num_threads(setup.threads)
 
-    def add_one(x: torch.Tensor) -> torch.Tensor:
+    def add_one(x: Tensor) -> Tensor:
         return x + 1
 
     function = add_one if setup.engine == "torch" else _compile(add_one, setup)
     return Step(lambda x: function(torch.from_numpy(x)), workload.inputs())
 
 
-def _loss(parameters: list[torch.Tensor], x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    *hidden, last = zip(parameters[::2], parameters[1::2], strict=True)
-    for weight, bias in hidden:
-        x = torch.addmm(bias, x, weight).relu_()
-    return functional.cross_entropy(torch.addmm(last[1], x, last[0]), labels)
+def _laid_out(parameter: Tensor, setup: Setup) -> Tensor:
+    """A convolution's result takes the layout of its filters."""
+    is_moved = parameter.ndim == 4 and "channels-last" in setup.variant
+    return parameter.to(memory_format=torch.channels_last) if is_moved else parameter
 
 
-def _eager_step(mlp: Mlp, parameters: list[torch.Tensor], setup: Setup) -> Function:
+def _eager_step(
+    workload: Training, loss_of: Function, parameters: Tensors, statistics: Tensors, setup: Setup
+) -> Function:
     for parameter in parameters:
         parameter.requires_grad_()
     # SGD counts no steps, so it can always be captured and has no such option.
-    extra = {"capturable": setup.on_gpu} if mlp.optimizer.startswith("adam") else {}
-    optimizer = OPTIMIZERS[mlp.optimizer](parameters, lr=mlp.learning_rate, fused=True, **extra)
+    extra = {"capturable": setup.on_gpu} if workload.optimizer.startswith("adam") else {}
+    make = OPTIMIZERS[workload.optimizer]
+    optimizer = make(parameters, lr=workload.learning_rate, fused=True, **extra)
 
-    def train(x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def step(x: Tensor, labels: Tensor) -> Tensor:
         optimizer.zero_grad()
-        loss = _loss(parameters, x, labels)
+        loss = loss_of(parameters, statistics, x, labels)
         loss.backward()
         optimizer.step()
         return loss.detach()
 
-    return train
+    return step
 
 
-def _traceable_step(mlp: Mlp, parameters: list[torch.Tensor], setup: Setup) -> Function:
+def _traceable_step(
+    workload: Training, loss_of: Function, parameters: Tensors, statistics: Tensors, setup: Setup
+) -> Function:
     """`backward()` would break the graph; `torch.func` keeps the gradient and the update in it."""
-    moments = [[torch.zeros_like(p) for _ in range(MOMENTS[mlp.optimizer])] for p in parameters]
+    moments = [
+        [torch.zeros_like(p) for _ in range(MOMENTS[workload.optimizer])] for p in parameters
+    ]
     count = torch.zeros((), device=setup.peer_device)
     if setup.variant == "reduce-overhead":
         # It makes no graph of a step that writes to a tensor whose address may change.
-        for tensor in (*parameters, *chain(*moments), count):
+        for tensor in (*parameters, *chain(*moments), count, *statistics):
             torch._dynamo.mark_static_address(tensor)
 
-    def train(x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def step(x: Tensor, labels: Tensor) -> Tensor:
         count.add_(1)
-        gradients, loss = torch.func.grad_and_value(_loss)(parameters, x, labels)
+        gradients, loss = torch.func.grad_and_value(loss_of)(parameters, statistics, x, labels)
         for parameter, gradient, state in zip(parameters, gradients, moments, strict=True):
-            new_parameter, new_state = update(mlp, count, parameter, gradient, state)
+            new_parameter, new_state = update(workload, count, parameter, gradient, state)
             for old, new in zip([parameter, *state], [new_parameter, *new_state], strict=True):
                 old.copy_(new)
         return loss
 
-    return train
+    return step
 
 
 def _compile(function: Function, setup: Setup) -> Function:
@@ -113,5 +131,5 @@ def _compile(function: Function, setup: Setup) -> Function:
     torch.compiler.reset()
     if setup.variant == "reduce-overhead":
         return torch.compile(function, fullgraph=True, dynamic=False, mode=setup.variant)
-    in_cpp = setup.variant == "cpp-wrapper"
+    in_cpp = "cpp-wrapper" in setup.variant
     return torch.compile(function, fullgraph=True, dynamic=False, options={"cpp_wrapper": in_cpp})

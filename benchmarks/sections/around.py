@@ -19,9 +19,8 @@ from benchmarks.tables import (
     show,
     verdict,
 )
-from benchmarks.workloads import CALL_COST, Array, Mlp
+from benchmarks.workloads import CALL_COST, Array, Training
 
-COLD_SECONDS = 1
 COLD_TARGET = 3  # against torch.compile
 WARM_TARGET = 2  # against JAX
 ARENA_SLACK = 1.1
@@ -53,7 +52,7 @@ def around(options: Options) -> None:
             cold[workload.name], warm[workload.name] = _measure_starts(workload, options)
     show(
         "Cold compile: the first call with an empty cache, s. The ratio is to torch-compile.",
-        [_cold_row(name, starts) for name, starts in cold.items() if starts],
+        [_cold_row(each, cold[each.name]) for each in options.training if cold[each.name]],
     )
     show(
         "Warm start: new process to first result with a full cache, s. The ratio is to JAX.",
@@ -92,7 +91,7 @@ def _call_cost(options: Options) -> None:
     show(f"One call of `x + 1` on {CALL_COST.size} floats, µs", rows)
 
 
-def _measure_starts(workload: Mlp, options: Options) -> tuple[Starts, Starts]:
+def _measure_starts(workload: Training, options: Options) -> tuple[Starts, Starts]:
     cold: Starts = {}
     warm: Starts = {}
     setups = [setup for setup in options.setups(workload.kind) if setup.threads == options.cores]
@@ -112,7 +111,7 @@ def _measure_starts(workload: Mlp, options: Options) -> tuple[Starts, Starts]:
     return cold, warm
 
 
-def _start(workload: Mlp, setup: Setup, cache: str) -> Start:
+def _start(workload: Training, setup: Setup, cache: str) -> Start:
     begin = time.perf_counter()
     with Worker(setup, cache) as worker:
         return Start(
@@ -130,15 +129,16 @@ def _measurements(starts: Starts, field: str) -> list[Measurement]:
     ]
 
 
-def _cold_row(name: str, starts: Starts) -> Row:
+def _cold_row(workload: Training, starts: Starts) -> Row:
     # An engine with no cache compiles nothing.
     compiled = {each: runs for each, runs in starts.items() if ENGINES[each.engine].cache_variable}
     times = _measurements(compiled, "first_call")
     ours = best(times, "fluid")
     return {
-        "row": name,
+        "row": workload.name,
         **engine_cells(times, 1),
-        f"within {COLD_SECONDS} s": verdict(ours.median <= COLD_SECONDS) if ours else MISSING,
+        "at most": f"{workload.cold_seconds}",
+        "within": verdict(ours.median <= workload.cold_seconds) if ours else MISSING,
         **ratio_cells(lead(times, "torch-compile"), COLD_TARGET),
     }
 

@@ -7,7 +7,7 @@ from benchmarks.measurement import Measurement, best, lead
 from benchmarks.options import Options
 from benchmarks.race import race
 from benchmarks.tables import MICROSECOND, MISSING, Row, engine_cells, output, ratio_cells, show
-from benchmarks.workloads import Mlp
+from benchmarks.workloads import SHRUNK, Training
 
 REHEARSAL = "REHEARSAL on the CPU, with tiny models. The times mean nothing."
 
@@ -16,7 +16,7 @@ def gpu(options: Options) -> None:
     workloads, title = options.training, REHEARSAL
     if options.rehearse:
         output.print(REHEARSAL, end="\n\n")
-        workloads = list(map(_shrunk, workloads))
+        workloads = [SHRUNK[workload.name] for workload in workloads]
     else:
         title = f"Training step on {_gpu_name()}, f32, host arrays in and loss out, µs"
     rows = []
@@ -28,7 +28,7 @@ def gpu(options: Options) -> None:
         show(title, rows)
 
 
-def _row(workload: Mlp, times: list[Measurement]) -> Row:
+def _row(workload: Training, times: list[Measurement]) -> Row:
     ours, theirs = best(times, "fluid"), best(times, *PEERS)
     return {
         "row": workload.name,
@@ -37,11 +37,6 @@ def _row(workload: Mlp, times: list[Measurement]) -> Row:
         "fluid launches": str(ours.stats["launches"]) if ours else MISSING,
         **ratio_cells(lead(times, *PEERS), workload.gpu_target),
     }
-
-
-def _shrunk(workload: Mlp) -> Mlp:
-    """The same optimizer on a model that the emulator runs in milliseconds, with no target."""
-    return Mlp(f"{workload.name}, shrunk", (6, 8, 3), batch=5, optimizer=workload.optimizer)
 
 
 def _gpu_name() -> str:

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.options import Options
 from benchmarks.process import BenchmarkError
 from benchmarks.tables import Row, show
-from benchmarks.workloads import Mlp
+from benchmarks.workloads import Training
 
 KERNEL, LIBRARY_CALL = "TRY(launch(pool", "TRY(multiply<"
 
@@ -18,7 +18,7 @@ def launches(options: Options) -> None:
     )
 
 
-def _row(workload: Mlp) -> Row:
+def _row(workload: Training) -> Row:
     with_cublas, without = _cuda(workload, "--cublas=f32"), _cuda(workload)
     kernels, calls = with_cublas.count(KERNEL), with_cublas.count(LIBRARY_CALL)
     return {
@@ -30,7 +30,7 @@ def _row(workload: Mlp) -> Row:
     }
 
 
-def _cuda(workload: Mlp, *flags: str) -> str:
+def _cuda(workload: Training, *flags: str) -> str:
     # Only here, since the other sections keep every engine out of this process.
     import fluid
     from benchmarks.engines.fluid import model_and_step

@@ -1,12 +1,15 @@
 """A training step against the fastest peer's, on the fixed rows and on shapes drawn at random."""
 
+from collections.abc import Sequence
+from itertools import chain, groupby
+
 from benchmarks.engines import PEERS
 from benchmarks.measurement import Measurement, best, lead
 from benchmarks.options import Options
 from benchmarks.peak import peak_flops
 from benchmarks.race import race
 from benchmarks.tables import MICROSECOND, MISSING, engine_cells, number, ratio_cells, show
-from benchmarks.workloads import Mlp, draw_neighbours
+from benchmarks.workloads import Training, draw_neighbours
 
 
 def training(options: Options) -> None:
@@ -20,10 +23,12 @@ def neighbours(options: Options) -> None:
     )
 
 
-def _compare(title: str, workloads: list[Mlp], options: Options) -> None:
+def _compare(title: str, workloads: Sequence[Training], options: Options) -> None:
     peak = peak_flops(options.cores)
     rows = []
-    for workload, times in race(workloads, options.setups(Mlp.kind), options):
+    kinds = groupby(workloads, lambda workload: workload.kind)
+    races = (race(list(alike), options.setups(kind), options) for kind, alike in kinds)
+    for workload, times in chain.from_iterable(races):
         ours, theirs = best(times, "fluid"), best(times, *PEERS)
         rows.append(
             {
@@ -39,5 +44,5 @@ def _compare(title: str, workloads: list[Mlp], options: Options) -> None:
     show(f"{title}, µs. The floor is at the measured FMA peak of {peak / 1e9:.0f} GFLOP/s.", rows)
 
 
-def _gigaflops(workload: Mlp, time: Measurement | None) -> str:
+def _gigaflops(workload: Training, time: Measurement | None) -> str:
     return number(workload.flops / time.median / 1e9) if time else MISSING
