@@ -1,6 +1,7 @@
 """Applications of every op, each with an independent account of its result."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,9 @@ UNARY = {
     "gelu": ("f", lambda x: x * in_torch(torch.special.ndtr)(x)),
     "hard_sigmoid": ("f", lambda x: np.clip(0.2 * x + 0.5, 0, 1)),
     "hard_swish": ("f", in_torch(F.hardswish)),
+    **{name: ("f", in_torch(getattr(F, name))) for name in ("selu", "mish")},
+    "logsigmoid": ("f", lambda x: -np.logaddexp(-x, 0)),
+    "brelu": ("fi", lambda x: np.clip(x, 0, 24)),
     "stop_gradient": ("fib", lambda x: x),
 }
 
@@ -102,6 +106,7 @@ BINARY = {
     "greater_equal": ("fi", np.greater_equal),
     **{f"logical_{how}": ("b", getattr(np, f"logical_{how}")) for how in ("and", "or", "xor")},
     **{f"bitwise_{how}": ("ib", getattr(np, f"bitwise_{how}")) for how in ("and", "or", "xor")},
+    **{f"bitwise_{way}_shift": ("i", getattr(np, f"{way}_shift")) for way in ("left", "right")},
 }
 
 
@@ -113,6 +118,7 @@ def scalar_functions():
         yield case(name, kinds, [COLUMN, ROW], oracle)
         yield case(name, kinds, [(0, 1), (3,)], oracle)
     yield case("leaky_relu", "f", [ROW], in_torch(F.leaky_relu, negative_slope=1.5), alpha=1.5)
+    yield case("prelu", "f", [COLUMN, ROW], lambda x, a: np.where(x > 0, x, x * a))
     yield case("elu", "f", [ROW], in_torch(F.elu, alpha=0.5), alpha=0.5)
     yield case("gelu", "f", [ROW], in_torch(F.gelu, approximate="tanh"), approximate=True)
     yield case("hard_sigmoid", "f", [ROW], in_torch(F.hardsigmoid), slope=1 / 6)
@@ -247,6 +253,7 @@ def constants():
     yield case("fill_constant", "f", [], lambda: -np.inf, value=-np.inf, dtype=DTYPE)
     yield case("constant", "fib", [], lambda: table, value=Dense.of(table))
     yield case("iota", "i", [], lambda: np.arange(LENGTH), size=LENGTH, dtype=DTYPE)
+    yield case("random_bits", "fib", [np.array([-5, 1 << 40])], hashed, shape=ROW)
     yield case("empty", "fib", [], lambda: np.empty((2, 0)), shape=(2, 0), dtype=DTYPE)
 
 
@@ -264,6 +271,9 @@ def losses():
     def soft(x, labels):
         return softmax(x, -1), -(labels * log_softmax(x, -1)).sum(-1, keepdims=True)
 
+    def picked(x, labels):
+        return in_torch(F.nll_loss, reduction="none", ignore_index=2)(x, labels)[:, None]
+
     def given(p, labels):
         return p, -np.log(np.take_along_axis(p, labels, 1))
 
@@ -273,6 +283,69 @@ def losses():
     yield case(name, "f", [(0, 3), np.zeros((0, 1), int)], hard(1))
     yield case(name, "f", [(3, 5), (3, 5)], soft, soft_label=True)
     yield case(name, "f", [(3, 4), np.array([[3], [0], [1]])], given, use_softmax=False)
+    yield case("nll_loss", "f", [(3, LENGTH), np.array([18, 2, 0])], picked, ignore_index=2)
+
+
+def norms():
+    def standardised(x, axes, scale=1, bias=0):
+        mean, variance = x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
+        y = (x - mean) / np.sqrt(variance + 1e-5) * scale + bias
+        return y, mean.squeeze(axes), variance.squeeze(axes)
+
+    def layer(x, *affine):
+        return standardised(x, (1, 2), *(each.reshape(x.shape[1:]) for each in affine))
+
+    def rms(x, scale=1):
+        inverse = 1 / np.sqrt((x * x).mean(-1) + 1e-6)
+        return x * inverse[..., None] * scale, inverse
+
+    def group(x, *affine):
+        affine = (each.reshape(2, 2, 1) for each in affine)
+        y, *statistics = standardised(x.reshape(2, 2, 2, 3), (2, 3), *affine)
+        return y.reshape(x.shape), *statistics
+
+    def group_last(x):
+        y, *statistics = group(x.mT)
+        return y.mT, *statistics
+
+    def training(x, scale, bias, old_mean, old_variance):
+        y, mean, variance = standardised(x, (0, 2), scale[:, None], bias[:, None])
+        running = 0.9 * old_mean + 0.1 * mean, 0.9 * old_variance + 0.1 * variance
+        return y, *running, mean, 1 / np.sqrt(variance + 1e-5)
+
+    def testing(x, scale, bias, mean, variance):
+        inverse = 1 / np.sqrt(variance + 1e-5)
+        return (x - mean) * inverse * scale + bias, mean, variance, mean, inverse
+
+    def first(x):
+        return standardised(x, (-1,))
+
+    yield case("layer_norm", "f", [(2, 2, 3), (6,), (2, 3)], layer)
+    yield case("layer_norm", "f", [(2, 2, LENGTH)], first, begin_norm_axis=2)
+    yield case("layer_norm", "f", [(0, 3)], first)
+    yield case("rms_norm", "f", [(3, LENGTH), ROW], rms)
+    yield case("rms_norm", "f", [(2, 2, 3)], rms, begin_norm_axis=-1)
+    yield case("group_norm", "f", [(2, 4, 3), (4,), (4,)], group, groups=2)
+    yield case("group_norm", "f", [(2, 3, 4)], group_last, groups=2, data_layout="NHWC")
+    operands = [(2, 3, 3), (3,), (3,), (3,), np.array([0.5, 1, 2])]
+    yield case("batch_norm", "f", operands, training)
+    yield case("batch_norm", "f", operands, testing, is_test=True, data_layout="NHWC")
+
+
+def attention():
+    def oracle(q, k, v, mask=0.0, causal=False):
+        scores = q @ k.mT / 2
+        is_bool = np.asarray(mask).dtype == bool
+        scores = np.where(mask, scores, -np.inf) if is_bool else scores + mask
+        scores = np.where(np.tri(*scores.shape[-2:]), scores, -np.inf) if causal else scores
+        sees_nothing = (scores == -np.inf).all(-1, keepdims=True)
+        return np.where(sees_nothing, 0, softmax(scores, -1)) @ v
+
+    qkv, seen = [(2, 3, 2), (2, 4, 2), (2, 4, 3)], np.tri(3, 4, -1, bool)
+    causal = {"scale": 0.5, "causal": True}
+    yield case("attention", "f", [*qkv, (3, 4)], lambda *x: oracle(*x, causal=True), **causal)
+    yield case("attention", "f", [(2, 3, 2), (4, 2), (1, 4, 3), seen], oracle, scale=0.5)
+    yield case("attention", "f", [(3, 2), (0, 2), (0, 3)], oracle, scale=0.5)
 
 
 def updates():
@@ -321,6 +394,102 @@ def updates():
     yield case("adam", "f", operands, adam(sections=(7, 12)), sections=(7, 12), **adam_settings)
 
 
+def gathering():
+    rows, each = np.array([[2], [0], [2], [3]], np.int32), np.array([[1, 0, 3], [1, 3, 3]])
+
+    def take(axis):
+        return lambda x, index: np.take_along_axis(x, index, axis)
+
+    def scatter(updates, index):
+        return np.stack([np.where(index == row, updates, 0).sum(0) for row in range(4)])
+
+    yield case("take_along_axis", "fib", [(4, LENGTH), rows], take(0), axis=0)
+    yield case("take_along_axis", "fib", [(2, 4), each], take(1), axis=-1)
+    yield case("take_along_axis", "fib", [(4, 1), each], take(0), axis=0)
+    for name in ("scatter_add", "scatter_in_order"):
+        yield case(name, "fi", [(4, LENGTH), rows], scatter, axis=0, size=4)
+        yield case(name, "fi", [(2, 3), each], scatter, axis=0, size=4)
+        yield case(name, "fi", [(4,), rows[:, 0]], scatter, axis=0, size=4)
+        yield case(name, "fi", [(1, 3), each[:1]], scatter, axis=0, size=4)
+
+
+def windows():
+    def sums(*axes):
+        return lambda x, y: (x * y).sum(axes)
+
+    def unfolded(step, dilation):
+        view = np.lib.stride_tricks.sliding_window_view
+        return lambda x: view(x, dilation + 1, 0)[::step, :, ::dilation]
+
+    def padded(x):
+        return np.pad(x, [(1, 0), (0, 2)], constant_values=1)[:-1, 1:]
+
+    yield case("contract", "fi", [(3, 2, 1, 4), (1, 2, 5, 4)], sums(1, 3), dim=(1, 3))
+    yield case("contract", "fi", [(2, 3, 4), (2, 3, 1)], sums(1), dim=(1,))
+    yield case("contract", "fi", [(3, 1), (1, 4)], sums(), dim=())
+    yield case("contract", "fi", [(3, 2, 1), (1, 1, 4)], sums(1), dim=(1,))
+    yield case("pad", "fib", [(2, 3)], padded, paddings=(1, -1, -1, 2), pad_value=1.0)
+    for step, dilation in ((1, 1), (3, 1), (2, 2)):
+        settings = {"axes": (0,), "sizes": (2,), "steps": (step,), "dilations": (dilation,)}
+        yield case("unfold", "fib", [(6, 2)], unfolded(step, dilation), **settings)
+
+
+def images():
+    def direct(x, w, strides=(1, 1), paddings=(0, 0), dilations=(1, 1), groups=1):
+        whole = in_torch(
+            F.conv2d, stride=strides, padding=paddings, dilation=dilations, groups=groups
+        )
+        return whole(x.astype(float), w.astype(float))
+
+    image = (2, 4, 5, 4)
+    for shape, settings in (
+        ((3, 4, 2, 3), {}),
+        ((4, 2, 3, 2), {"strides": (2, 1), "paddings": (1, 0), "dilations": (1, 2), "groups": 2}),
+        ((4, 1, 2, 2), {"groups": 4}),
+    ):
+        yield case("conv2d", "f", [image, shape], partial(direct, **settings), **settings)
+    transposed = in_torch(F.conv_transpose2d, stride=(2, 1), padding=(1, 0), output_padding=(1, 0))
+    settings = {"strides": (2, 1), "paddings": (1, 0), "output_padding": (1, 0)}
+    yield case("conv2d_transpose", "f", [(1, 2, 3, 2), (2, 3, 2, 2)], transposed, **settings)
+    for kind, pool in (
+        ("max", F.max_pool2d),
+        ("avg", partial(F.avg_pool2d, count_include_pad=False)),
+    ):
+        for size, stride, edge in ((2, 2, 0), (3, 1, 1)):
+            oracle = in_torch(pool, kernel_size=size, stride=stride, padding=edge)
+            settings = {"ksize": (size,) * 2, "strides": (stride,) * 2, "paddings": (edge,) * 2}
+            yield case("pool2d", "f", [(1, 2, 5, 4)], oracle, pooling_type=kind, **settings)
+
+
+def scans():
+    def from_the_end(x):
+        return np.cumsum(x[::-1], 0, x.dtype)[::-1]
+
+    for name, function in (("arg_max", np.argmax), ("arg_min", np.argmin)):
+        yield case(name, "fi", [(3, LENGTH)], partial(function, axis=-1))
+        oracle = partial(function, axis=0, keepdims=True)
+        yield case(name, "fi", [(5, 3)], oracle, axis=0, keepdims=True)
+    yield case("cumsum", "fi", [(2, 5)], lambda x: np.cumsum(x, -1, x.dtype))
+    yield case("cumsum", "fi", [(3, 2)], from_the_end, axis=0, reverse=True)
+    yield case("cumsum", "fi", [(0,)], lambda x: x)
+
+
+def hashed(state):
+    """`random_bits`, in unsigned arithmetic."""
+
+    def mix(x, first, second, last, a, b):
+        x = (x ^ x >> first) * x.dtype.type(a)
+        x = (x ^ x >> second) * x.dtype.type(b)
+        return x ^ x >> last
+
+    key, draw = state.view(np.uint64)
+    stream = key + draw * np.uint64(0x9E3779B97F4A7C15)
+    stream = mix(stream, 30, 27, 31, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+    narrow = (16, 15, 16, 0x7FEB352D, 0x846CA68B)
+    once = mix(np.arange(LENGTH, dtype=np.uint32) + stream.astype(np.uint32), *narrow)
+    return (mix(once ^ (stream >> 32).astype(np.uint32), *narrow) + once).view(np.int32)
+
+
 FAMILIES = {
     family.__name__: list(family())
     for family in (
@@ -331,7 +500,13 @@ FAMILIES = {
         views,
         constants,
         losses,
+        norms,
+        attention,
         updates,
+        scans,
+        gathering,
+        windows,
+        images,
     )
 }
 CASES = [case for family in FAMILIES.values() for case in family]

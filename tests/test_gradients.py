@@ -80,7 +80,8 @@ def test_no_differentiable_op_is_missed():
     to_bools |= {"isnan", "isinf", "isfinite", "reduce_any", "reduce_all"}
     on_bits = {name for name in DEFINITIONS if name.startswith(("logical_", "bitwise_"))}
     constants = {"fill_constant", "constant", "iota", "empty", "stop_gradient"}
-    expected = set(DEFINITIONS) - to_bools - on_bits - constants
+    to_integers = {"arg_max", "arg_min", "random_bits"}
+    expected = set(DEFINITIONS) - to_bools - to_integers - on_bits - constants
     assert {case.name for case in DIFFERENTIABLE} == expected
 
 
@@ -90,8 +91,9 @@ def test_finite_differences(name, order):
     rng = np.random.default_rng(0)
     for case in (case for case in DIFFERENTIABLE if case.name == name):
         arrays = operands_of(case, rng)
-        # A rule may take a short cut when only the last result is used, as for a loss.
-        for used in (slice(None), slice(-1, None)):
+        # A rule may take a short cut when only one result is used: a norm's first, a loss's last.
+        has_several = len(case(list(map(fluid.tensor, arrays)), float)) > 1
+        for used in [slice(None), slice(1), slice(-1, None)][: 3 if has_several else 1]:
             assert_matches_differences(partial(scalar_of, case, used, order), arrays, rng)
 
 
@@ -127,6 +129,10 @@ def test_compiled_gradients_equal_eager_ones(jit, family):
         (nn.sigmoid, torch.sigmoid, [1000, -1000]),
         (nn.silu, torch.nn.functional.silu, [1000, -1000]),
         (nn.gelu, torch.nn.functional.gelu, [1000, -1000]),
+        (nn.hardtanh, torch.nn.functional.hardtanh, [-1, 1, 0, 2]),
+        (nn.selu, torch.nn.functional.selu, [0, 1000, -1000]),
+        (nn.mish, torch.nn.functional.mish, [0, 1000, -1000]),
+        (nn.logsigmoid, torch.nn.functional.logsigmoid, [0, 1000, -1000]),
         (abs, abs, [0]),
         (fluid.sqrt, torch.sqrt, [0]),
         (lambda x: x.clip(0, 1), lambda x: x.clip(0, 1), [0, 1, -1, 2]),

@@ -2,30 +2,38 @@
 
 from fluid.dialect.ops import (
     activations,
+    attention,
     coalescing,
     constants,
     convolutions,
     gathering,
+    hashing,
     linear,
     losses,
+    norms,
     optimizers,
     reductions,
     scalar,
+    scans,
     views,
     windows,
 )
 
 __all__ = [
     "activations",
+    "attention",
     "coalescing",
     "constants",
     "convolutions",
     "gathering",
+    "hashing",
     "linear",
     "losses",
+    "norms",
     "optimizers",
     "reductions",
     "scalar",
+    "scans",
     "views",
     "windows",
 ]

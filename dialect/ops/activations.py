@@ -40,6 +40,21 @@ relu6.gradient(lambda index, g, y, x: where((y <= 0) | (y >= 6), 0, g))
 
 
 @elementwise
+def brelu(x: Value, *, t_min: float = 0.0, t_max: float = 24.0) -> Value:
+    """`clip`, but with no gradient at the bounds: PyTorch's `hardtanh`."""
+    return clamp(x, t_min, t_max)
+
+
+brelu.gradient(lambda index, g, y, x, *, t_min, t_max: where((y <= t_min) | (y >= t_max), 0, g))
+
+
+@elementwise
+def prelu(x: Value, alpha: Value) -> Value:
+    common_dtype(x.spec, alpha.spec, kinds="f")
+    return where(x > 0, x, x * alpha)
+
+
+@elementwise
 def leaky_relu(x: Value, *, alpha: float = 0.02) -> Value:
     return where(x > 0, x, x * alpha)
 
@@ -50,6 +65,13 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
 
 
 elu.gradient(lambda index, g, y, x, *, alpha: where(x > 0, g, g * (y + alpha)))
+
+
+@elementwise
+def selu(
+    x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772
+) -> Value:
+    return elu(x, alpha=alpha) * scale
 
 
 @elementwise
@@ -71,6 +93,16 @@ def softplus(x: Value) -> Value:
 
 
 softplus.gradient(lambda index, g, y, x: g * sigmoid(x))
+
+
+@elementwise
+def logsigmoid(x: Value) -> Value:
+    return -softplus(-x)
+
+
+@elementwise
+def mish(x: Value) -> Value:
+    return x * tanh(softplus(x))
 
 
 @elementwise

@@ -77,3 +77,11 @@ def _cross_entropy_gradient(
         return NotImplemented
     is_label, ignored = _hard_labels(logits, label, settings["axis"], settings["ignore_index"])
     return where(ignored, 0, where(is_label, results[0] - 1, results[0]) * loss_grad)
+
+
+@composite
+def nll_loss(x: Value, label: Value, *, axis: int = -1, ignore_index: int = -100) -> Value:
+    """Minus each row's element at its label, with a class axis of size 1. Ignored rows give 0."""
+    common_dtype(x.spec, kinds="f")
+    is_label, _ = _hard_labels(x, label, axis, ignore_index)
+    return total(where(is_label, -x, 0), axis)
