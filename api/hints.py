@@ -7,9 +7,10 @@ _INSTEAD = {
     **dict.fromkeys(["float", "double", "long", "to"], "a tensor converts with `astype`"),
     **dict.fromkeys(["data", "copy_"], "read with `numpy()`, and set a Parameter with `assign`"),
     **dict.fromkeys(
-        ["requires_grad", "requires_grad_", "no_grad"],
-        "to freeze a parameter, leave it out of the optimizer; to stop a gradient, use `detach()`",
+        ["requires_grad", "requires_grad_"],
+        "any float tensor has a gradient; only a Parameter can be frozen",
     ),
+    "no_grad": "a gradient is computed only when asked for; to stop one, use `detach()`",
     **dict.fromkeys(["ModuleDict", "ParameterDict"], "a module looks inside a plain dict"),
     "ParameterList": "a module looks inside a plain list",
     "array": "use `fluid.tensor`",
@@ -24,10 +25,16 @@ _INSTEAD = {
     "permute": "use `transpose`",
     "unsqueeze": "use `fluid.expand_dims`, or index with None",
     "view": "use `reshape`",
-    **dict.fromkeys(
-        ["argmax", "argmin", "Conv1d", "Conv2d", "conv2d", "Dropout", "dropout", "Embedding"],
-        "it is not supported yet",
-    ),
+    "gather": "use `fluid.take_along_axis`",
+    "index_select": "use `take`",
+    "repeat_interleave": "use `repeat`",
+    "masked_fill": "use `fluid.where`",
+    **dict.fromkeys(["rand", "rand_like"], "use `fluid.random.uniform`"),
+    **dict.fromkeys(["randn", "randn_like"], "use `fluid.random.normal`"),
+    "randint": "use `fluid.random.integers`",
+    "multinomial": "use `fluid.random.categorical`",
+    "manual_seed": "use `fluid.seed`",
+    **dict.fromkeys(["Conv3d", "conv3d", "sort", "argsort", "topk"], "it is not supported yet"),
 }
 
 

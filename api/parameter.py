@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from fluid import hints
 from fluid.arrays import as_array
 from fluid.dialect.errors import ArgumentError
 from fluid.runtime.storage import Storage
-from fluid.tape import RECORDER, Node
+from fluid.tape import RECORDER, Node, Step
 from fluid.tensors import Tensor, TensorLike, apply_ufunc, tensor
+from fluid.watched import Watched
 
 _counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
@@ -31,20 +33,56 @@ def _in_place(name: str) -> Callable[[Parameter, TensorLike], Parameter]:
     return method
 
 
+class _Switch(Watched):
+    """A flag that a trace which reads it depends on."""
+
+    def __init__(self, is_on: bool) -> None:
+        self.is_on = is_on
+
+    def __bool__(self) -> bool:
+        self._take_part()
+        return self.is_on
+
+
 class Parameter(Tensor):
     """A variable. Eager code and every compiled function see its current value."""
 
-    def __init__(self, data: TensorLike, name: str | None = None) -> None:
+    def __init__(
+        self, data: TensorLike, name: str | None = None, *, requires_grad: bool = True
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise ArgumentError(f"a name is a string, not {name!r}; pass requires_grad by keyword")
         self.storage = Storage.holding(as_array(data))
         self.spec = self.storage.spec.checked()
         self.name = name or unique_name("param")
+        self._learns = _Switch(bool(requires_grad)) if self._can_learn() else None
+
+    def _can_learn(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def requires_grad(self) -> bool:
+        """While false, the parameter is a constant to gradients, and optimizers leave it alone."""
+        return bool(self._learns)
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        if self._learns is not None:
+            self._learns.is_on = bool(value)
+        elif value:
+            raise ArgumentError(f"{self.name} cannot have a gradient: only float Parameters do")
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
 
     @property
     def node(self) -> Node:
         if trace := RECORDER.get():
             traced: Node = trace.read(self, self.storage, self.name)
-            return traced
-        return Node.leaf(self.storage.read(), source=self)
+            # Not `stop_gradient`, which would hide a weight from the passes that pack it.
+            return traced if self.requires_grad else Node(Step([traced.payload], [traced.spec]))
+        return Node.leaf(self.storage.read(), source=self if self.requires_grad else None)
 
     def assign(self, value: TensorLike) -> None:
         """Sets the value, converted to this parameter's type. In traced code, each call does."""
@@ -67,13 +105,30 @@ class Parameter(Tensor):
 
     def __setattr__(self, name: str, value: object) -> None:
         # Setting these means something in PyTorch, and would pass here without effect.
-        if name in ("data", "grad", "requires_grad"):
+        if name in ("data", "grad"):
             raise hints.missing("Parameter", name)
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy gets storage of its own, in the plain layout.
-        return type(self), (self.numpy(), self.name)
+        copy = functools.partial(type(self), requires_grad=self.requires_grad)
+        return copy, (self.numpy(), self.name)
+
+
+class Buffer(Parameter):
+    """State that is not learned. A module saves it, if `persistent`, but lists it apart."""
+
+    def __init__(
+        self, data: TensorLike, name: str | None = None, *, persistent: bool = True
+    ) -> None:
+        super().__init__(data, name or unique_name("buffer"))
+        self.persistent = persistent
+
+    def _can_learn(self) -> bool:
+        return False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), persistent=self.persistent), (self.numpy(), self.name)
 
 
 def load(own: Mapping[str, Parameter], state: Mapping[str, Any], strict: bool = True) -> None:

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array
-from fluid.parameter import Parameter, load
+from fluid.parameter import Buffer, Parameter, load
 from fluid.tape import RECORDER
+from fluid.tensors import TensorLike
 from fluid.watched import Watched
 
 
@@ -22,7 +23,7 @@ def _members(name: str, value: object) -> Iterator[tuple[str, Module | Parameter
 
 
 class Module(Watched):
-    """Finds parameters and modules among its attributes, inside lists, tuples and dicts too."""
+    """Finds parameters, buffers and modules among its attributes, and in their lists and dicts."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -39,14 +40,14 @@ class Module(Watched):
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
-        is_demoted = isinstance(vars(self).get(name), Parameter) and not isinstance(
-            value, Parameter
-        )
+        old = vars(self).get(name)
+        is_demoted = isinstance(old, Parameter) and not isinstance(value, Parameter)
         # In a trace, `Watched` has more to say about it.
         if is_demoted and value is not None and not RECORDER.get():
+            kind, use = ("Buffer", "saved") if isinstance(old, Buffer) else ("Parameter", "trained")
             raise ArgumentError(
-                f"{type(self).__name__}.{name} is a Parameter, and would no longer be trained; "
-                "use its assign method, or set another Parameter"
+                f"{type(self).__name__}.{name} is a {kind}, and would no longer be {use}; "
+                f"use its assign method, or set another {kind}"
             )
         super().__setattr__(name, value)
 
@@ -82,10 +83,11 @@ class Module(Watched):
                     yield from member._walk(f"{prefix}{name}.", seen)
 
     def _every_name(self, parents: tuple[Module, ...] = ()) -> Iterator[tuple[str, Parameter]]:
-        """A shared parameter comes once for each way to reach it."""
+        """What is saved. A shared parameter comes once for each way to reach it."""
         for name, member in self._own():
             if isinstance(member, Parameter):
-                yield name, member
+                if not isinstance(member, Buffer) or member.persistent:
+                    yield name, member
             elif member not in (path := (*parents, self)):
                 yield from ((f"{name}.{inner}", p) for inner, p in member._every_name(path))
 
@@ -102,10 +104,29 @@ class Module(Watched):
         return [module for _, module in self.named_modules()]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
-        return [(n, p) for n, p in self._walk("", {id(self)}) if isinstance(p, Parameter)]
+        found = self._walk("", {id(self)})
+        return [(n, p) for n, p in found if isinstance(p, Parameter) and not isinstance(p, Buffer)]
 
     def parameters(self) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters()]
+
+    def named_buffers(self) -> list[tuple[str, Buffer]]:
+        return [(n, b) for n, b in self._walk("", {id(self)}) if isinstance(b, Buffer)]
+
+    def buffers(self) -> list[Buffer]:
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def register_buffer(
+        self, name: str, tensor: TensorLike | None, persistent: bool = True
+    ) -> None:
+        """Sets the attribute `name` to a Buffer that holds a copy of `tensor`."""
+        setattr(self, name, None if tensor is None else Buffer(tensor, persistent=persistent))
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws every parameter of floats."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad and parameter.dtype.kind == "f"
+        return self
 
     def apply(self, function: Callable[[Module], object]) -> Self:
         """Calls `function` on each module, children first."""
@@ -123,7 +144,7 @@ class Module(Watched):
         return self.train(False)
 
     def state_dict(self) -> dict[str, Array]:
-        """A copy of each parameter, under each of its names."""
+        """A copy of each parameter and persistent buffer, under each of its names."""
         return {name: parameter.numpy() for name, parameter in self._every_name()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
