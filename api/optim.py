@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from fluid import functions, hints
+from fluid import schedules as lr_scheduler
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import optimizers as ops
 from fluid.dialect.spec import Array
-from fluid.parameter import Parameter, load, unique_name
+from fluid.parameter import Buffer, Parameter, load, unique_name
 from fluid.tape import RECORDER
 from fluid.tensors import Tensor, TensorLike, tensor
 from fluid.watched import Watched
 
-__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer", "lr_scheduler"]
+
+# As `os` does for `os.path`, so that `from fluid.optim.lr_scheduler import StepLR` works.
+sys.modules[f"{__name__}.lr_scheduler"] = lr_scheduler
 
 Parameters: TypeAlias = Iterable[Parameter] | Iterable[Mapping[str, Any]]
+
+# An accumulating optimizer's state: the sum of a parameter's gradients since the last step, and
+# whether there has been any. The flag tells no gradient from one of zero, and spares clearing sums.
+_SUM, _HAS_SUM = "gradient", "has_gradient"
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -38,6 +47,9 @@ def _checked(name: str, value: Any) -> Any:
 
 class Group(Watched, MutableMapping[str, Any]):
     """Parameters that share settings, read and set like a dict. Only `lr` is a run-time value."""
+
+    # The rate when the first schedule was made.
+    initial_lr: float | None = None
 
     def __init__(
         self,
@@ -84,16 +96,26 @@ class _States(dict[Parameter, dict[str, Parameter]]):
 
 
 class Optimizer(Watched):
-    """`clip_value` bounds each gradient element; `clip_norm` then bounds their joint L2 norm."""
+    """`clip_value` bounds each gradient element; `clip_norm` then bounds their joint L2 norm.
+
+    `accumulates` makes room for `accumulate`. It is asked for up front, so that a new optimizer
+    has a place for all that a checkpoint holds.
+    """
 
     def __init__(
-        self, params: Parameters, clip_norm: float | None, clip_value: float | None, **defaults: Any
+        self,
+        params: Parameters,
+        clip_norm: float | None,
+        clip_value: float | None,
+        accumulates: bool = False,
+        **defaults: Any,
     ) -> None:
         self.clip_norm = None if clip_norm is None else _checked("clip_norm", clip_norm)
         self.clip_value = None if clip_value is None else _checked("clip_value", clip_value)
         self.defaults = tuple(defaults.items())
         self.param_groups: tuple[Group, ...] = ()
         self.state = _States()
+        self._accumulates = bool(accumulates)
         if hasattr(params, "parameters"):
             raise ArgumentError("the optimizer got a module; pass its parameters()")
         listed: list[Any] = [params] if isinstance(params, Tensor | Mapping) else list(params)
@@ -110,6 +132,8 @@ class Optimizer(Watched):
         settings = dict(self.defaults) | dict(group)
         params = settings.pop("params")
         params = [params] if isinstance(params, Tensor) else list(params)
+        if any(isinstance(p, Buffer) for p in params):
+            raise ArgumentError("an optimizer updates Parameters, and a Buffer is never learned")
         if not all(isinstance(p, Parameter) and p.dtype.kind == "f" for p in params):
             raise ArgumentError("an optimizer updates Parameters of floats")
         new = [p for p in dict.fromkeys(params) if p not in self.state]
@@ -119,8 +143,10 @@ class Optimizer(Watched):
         self.param_groups += (added,)
 
     def _new_state(self, p: Parameter, group: Group) -> dict[str, Parameter]:
-        initial = self._initial_state(p, group).items()
-        return {name: Parameter(array, f"{p.name}.{name}") for name, array in initial}
+        initial = self._initial_state(p, group)
+        if self._accumulates:
+            initial |= {_SUM: np.zeros(p.shape, p.dtype), _HAS_SUM: False}
+        return {name: Buffer(array, f"{p.name}.{name}") for name, array in initial.items()}
 
     def _variables(self) -> dict[str, Parameter]:
         rates = {f"group.{i}.lr": group.rate for i, group in enumerate(self.param_groups)}
@@ -153,21 +179,55 @@ class Optimizer(Watched):
         """One step down `loss`. A parameter that it does not reach stays put, state and all."""
         self.apply_gradients(functions.gradients(loss, list(self.state)))
 
+    def accumulate(self, loss: Tensor) -> None:
+        """Keeps the gradients of `loss`, for the next step to add to its own."""
+        self._take_part()
+        if not self._accumulates:
+            raise ArgumentError("accumulate needs an optimizer that was made with accumulates=True")
+        grads = self._by_parameter(functions.gradients(loss, list(self.state)))
+        for p, total in {p: self._accumulated(p) + g for p, g in grads.items()}.items():
+            self.state[p][_SUM].assign(total)
+            self.state[p][_HAS_SUM].assign(True)
+
+    def apply_accumulated(self) -> None:
+        """One step by the gradients that `accumulate` has kept."""
+        self.apply_gradients([None] * len(self.state))
+
     def apply_gradients(self, grads: Iterable[TensorLike | None]) -> None:
         """Takes one step. There is one gradient, or None, for each parameter in group order."""
         self._take_part()
+        given = self._by_parameter(grads)
+        flags = {p: state[_HAS_SUM] for p, state in self.state.items() if self._accumulates}
+        totals = dict(given)
+        for p in (p for p in flags if p.requires_grad):
+            totals[p] = self._accumulated(p) + given[p] if p in given else self._accumulated(p)
+        clipped = self._clip(totals)
+        changes: list[tuple[Parameter, TensorLike]] = [(flag, False) for flag in flags.values()]
+        for group in self.param_groups:
+            for p in filter(clipped.__contains__, group.params):
+                state = [s for name, s in self.state[p].items() if name not in (_SUM, _HAS_SUM)]
+                values = self._update(p.node, clipped[p].node, group, *(s.node for s in state))
+                for old, new in zip([p, *state], map(Tensor, values), strict=True):
+                    # Only at run time is it known whether an earlier call reached the parameter.
+                    changes.append(
+                        (old, new if p in given else functions.where(flags[p], new, old))
+                    )
+        for variable, value in changes:
+            variable.assign(value)
+
+    def _by_parameter(self, grads: Iterable[TensorLike | None]) -> dict[Parameter, Tensor]:
+        """The gradients that there are, for the parameters that are not frozen."""
         if len(grads := list(grads)) != len(self.state):
             raise ArgumentError(f"expected {len(self.state)} gradients, but got {len(grads)}")
         pairs = zip(self.state, grads, strict=True)
-        clipped = self._clip({p: tensor(g, p.dtype) for p, g in pairs if g is not None})
-        changes: list[tuple[Parameter, Value]] = []
-        for group in self.param_groups:
-            for p in filter(clipped.__contains__, group.params):
-                state = self.state[p].values()
-                values = self._update(p.node, clipped[p].node, group, *(s.node for s in state))
-                changes += zip([p, *state], values, strict=True)
-        for variable, value in changes:
-            variable.assign(Tensor(value))
+        found = {p: tensor(g, p.dtype) for p, g in pairs if g is not None and p.requires_grad}
+        for p, grad in found.items():
+            if grad.spec != p.spec:
+                raise ArgumentError(f"{grad.spec} does not match the parameter {p.name}, {p.spec}")
+        return found
+
+    def _accumulated(self, p: Parameter) -> Tensor:
+        return functions.where(self.state[p][_HAS_SUM], self.state[p][_SUM], 0)
 
     def _clip(self, grads: dict[Parameter, Tensor]) -> dict[Parameter, Tensor]:
         if (bound := self.clip_value) is not None:
@@ -203,9 +263,10 @@ class SGD(Optimizer):
         weight_decay: float = 0.0,
         clip_norm: float | None = None,
         clip_value: float | None = None,
+        accumulates: bool = False,
     ) -> None:
         settings = {"momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay}
-        super().__init__(params, clip_norm, clip_value, lr=lr, **settings)
+        super().__init__(params, clip_norm, clip_value, accumulates, lr=lr, **settings)
 
     def _initial_state(self, p: Parameter, group: Group) -> dict[str, Any]:
         return {"velocity": np.zeros(p.shape, p.dtype)} if group["momentum"] else {}
@@ -213,7 +274,7 @@ class SGD(Optimizer):
     def _adapt(self, group: Group, name: str, old: Any) -> None:
         # A group that has had no momentum has no velocities yet.
         for p in group.params:
-            self.state[p] = self.state[p] or self._new_state(p, group)
+            self.state[p] = self._new_state(p, group) | self.state[p]
 
     def _update(self, p: Value, grad: Value, group: Group, *state: Value) -> Sequence[Value]:
         if not state:
@@ -235,11 +296,10 @@ class Momentum(SGD):
         *,
         clip_norm: float | None = None,
         clip_value: float | None = None,
+        accumulates: bool = False,
     ) -> None:
-        clipping = {"clip_norm": clip_norm, "clip_value": clip_value}
-        super().__init__(
-            params, lr, momentum, nesterov=nesterov, weight_decay=weight_decay, **clipping
-        )
+        settings = {"momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay}
+        Optimizer.__init__(self, params, clip_norm, clip_value, accumulates, lr=lr, **settings)
 
 
 class Adam(Optimizer):
@@ -253,10 +313,10 @@ class Adam(Optimizer):
         *,
         clip_norm: float | None = None,
         clip_value: float | None = None,
+        accumulates: bool = False,
     ) -> None:
-        super().__init__(
-            params, clip_norm, clip_value, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay
-        )
+        settings = {"betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, clip_norm, clip_value, accumulates, lr=lr, **settings)
 
     def _initial_state(self, p: Parameter, group: Group) -> dict[str, Any]:
         # In f32, 1 - 0.999 is already wrong in its fifth digit.
@@ -306,10 +366,10 @@ class AdamW(Adam):
         *,
         clip_norm: float | None = None,
         clip_value: float | None = None,
+        accumulates: bool = False,
     ) -> None:
-        super().__init__(
-            params, lr, betas, eps, weight_decay, clip_norm=clip_norm, clip_value=clip_value
-        )
+        settings = {"betas": betas, "eps": eps, "weight_decay": weight_decay}
+        Optimizer.__init__(self, params, clip_norm, clip_value, accumulates, lr=lr, **settings)
 
     def _update(self, p: Value, grad: Value, group: Group, *state: Value) -> Sequence[Value]:
         decay = group["weight_decay"]
