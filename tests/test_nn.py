@@ -13,10 +13,15 @@ from fluid import nn
 RNG = np.random.default_rng(0)
 X = (RNG.normal(size=(4, 3, 5)) * 3).astype(np.float32)
 CLASSES = np.array([2, 0, 1, 2])
+WEIGHTS = torch.tensor([0.5, 2, 1.25])
+SMOOTHED = {"weight": WEIGHTS, "label_smoothing": 0.2}
 
 LAYERS = [
     *((name, (), {}) for name in ("Identity", "ReLU", "ReLU6", "LeakyReLU", "ELU", "GELU", "SiLU")),
     *((name, (), {}) for name in ("Sigmoid", "Tanh", "Softplus", "Hardsigmoid", "Hardswish")),
+    *((name, (), {}) for name in ("Mish", "SELU", "Softsign", "Hardtanh", "LogSigmoid", "PReLU")),
+    ("Hardtanh", (-2, 0.5), {}),
+    ("PReLU", (3, -0.5), {}),
     ("ReLU", (), {"inplace": True}),
     ("LeakyReLU", (0.2,), {}),
     ("ELU", (), {"alpha": 0.5}),
@@ -44,6 +49,23 @@ LOSSES = [
     ("CrossEntropyLoss", {}, X[0, 0], np.array(3)),
     ("CrossEntropyLoss", {}, X, RNG.integers(0, 3, (4, 5))),
     ("CrossEntropyLoss", {}, X, np.abs(X[::-1]) / 9),
+    ("CrossEntropyLoss", {"weight": WEIGHTS, "ignore_index": 1}, X[:, :, 0], CLASSES),
+    ("CrossEntropyLoss", {"label_smoothing": 0.1, "ignore_index": 1}, X[:, :, 0], CLASSES),
+    ("CrossEntropyLoss", SMOOTHED | {"ignore_index": 0}, X, RNG.integers(0, 3, (4, 5))),
+    ("CrossEntropyLoss", SMOOTHED | {"reduction": "none"}, X[0, :, 0], np.array(1)),
+    ("CrossEntropyLoss", SMOOTHED, X, np.abs(X[::-1]) / 9),
+    ("NLLLoss", {"reduction": "none"}, X[:, :, 0], np.array([1, -100, 0, 2])),
+    ("NLLLoss", {"weight": WEIGHTS}, X, RNG.integers(0, 3, (4, 5))),
+    ("BCEWithLogitsLoss", {"reduction": "none"}, X * 30, np.float32(X[::-1] > 0)),
+    (
+        "BCEWithLogitsLoss",
+        {"pos_weight": WEIGHTS, "weight": 1 / WEIGHTS},
+        X.mT,
+        abs(X.mT[::-1]) / 9,
+    ),
+    ("HuberLoss", {"delta": 2.0, "reduction": "none"}, X, X[::-1] / 2),
+    ("SmoothL1Loss", {"beta": 0.5}, X, X[::-1] / 2),
+    ("SmoothL1Loss", {"beta": 0, "reduction": "sum"}, X, X[::-1] / 2),
 ]
 
 
@@ -153,6 +175,25 @@ def test_a_state_dict_is_a_snapshot_that_loads(jit):
     np.testing.assert_allclose(compiled(x), expected, atol=1e-6)
 
 
+def test_buffers_are_saved_but_not_learned():
+    model = nn.Sequential(nn.Linear(2, 2), nn.CrossEntropyLoss(np.ones(2)))
+    model[0].register_buffer("steps", 3)
+    model[0].register_buffer("scratch", np.ones(2), persistent=False)
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert [name for name, _ in each.named_parameters()] == ["0.weight", "0.bias"]
+        assert [name for name, _ in each.named_buffers()] == ["0.steps", "0.scratch", "1.weight"]
+        assert list(each.state_dict()) == ["0.weight", "0.bias", "0.steps", "1.weight"]
+    model[0].steps += 1
+    assert model.requires_grad_().state_dict()["0.steps"] == 4
+    with pytest.raises(fluid.ArgumentError, match="is a Buffer, and would no longer be saved"):
+        model[0].steps = model[0].steps + 1
+
+
+def test_every_function_is_in_functional():
+    names = [name for name in dir(nn) if name[0].islower() and name != "functional"]
+    assert sorted(nn.functional.__all__) == names
+
+
 def test_a_bad_state_dict_changes_nothing():
     layer = nn.Linear(2, 3)
     before = layer.weight.numpy()
@@ -222,7 +263,7 @@ def test_an_update_by_hand_changes_the_parameter(jit):
     assert parameters[0].tolist() == [1, 2]
 
 
-@pytest.mark.parametrize(("name", "hint"), [("requires_grad", "to freeze"), ("data", "assign")])
+@pytest.mark.parametrize(("name", "hint"), [("grad", "minimize"), ("data", "assign")])
 def test_pytorch_s_attributes_do_not_pass_without_effect(name, hint):
     with pytest.raises(AttributeError, match=hint):
         setattr(nn.Parameter(np.ones(2)), name, False)
@@ -243,6 +284,15 @@ def test_pytorch_s_attributes_do_not_pass_without_effect(name, hint):
         (lambda: nn.cross_entropy(X[0], CLASSES), "do not match logits"),
         (lambda: nn.cross_entropy(X[:, 0], CLASSES * 1.0), "soft labels"),
         (lambda: nn.cross_entropy(X[:, :2, 0], CLASSES), r"must lie in \[0, 2\)"),
+        (lambda: nn.nll_loss(X[:, :2, 0], CLASSES, [1, 2]), r"must lie in \[0, 2\)"),
+        (lambda: nn.cross_entropy(X[:, :, 0], CLASSES, [1]), "one weight for each of 3"),
+        (lambda: nn.cross_entropy(X, X, label_smoothing=2), "label_smoothing lies in"),
+        (lambda: nn.binary_cross_entropy_with_logits(X[0], X[0], X), "cannot broadcast"),
+        (lambda: nn.huber_loss(X, X, delta=0), "delta must be"),
+        (lambda: nn.PReLU(5)(X), "one per channel"),
+        (lambda: nn.hardtanh(X, 1, -1), "above max_val"),
+        (lambda: nn.Parameter(X, False), "pass requires_grad by keyword"),
+        (lambda: nn.Buffer(X).requires_grad_(), "cannot have a gradient"),
     ],
 )
 def test_mistakes_are_explained(call, message):
