@@ -87,6 +87,8 @@ UFUNCS: dict[str, tuple[Function, Promotion]] = {
     "less": (ops.less_than, numeric),
     "greater": (ops.greater_than, numeric),
     "invert": (ops.bitwise_not, same),
+    "left_shift": (ops.bitwise_left_shift, numeric),
+    "right_shift": (ops.bitwise_right_shift, numeric),
     "floor": _rounding(ops.floor),
     "ceil": _rounding(ops.ceil),
     "rint": _rounding(ops.round_),

@@ -32,6 +32,8 @@ FUNCTIONS = {
     "arith.subi": "subtract",
     "arith.muli": "multiply",
     "arith.divsi": "divide",
+    "arith.shli": "shift_left",
+    "arith.shrsi": "shift_right",
     "arith.select": "select",
     "math.roundeven": "rint",
     **dict.fromkeys(["arith.remsi", "kernel.remf"], "fmod"),

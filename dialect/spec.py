@@ -90,6 +90,11 @@ def axis_indices(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
     return indices
 
 
+def position_dtype(size: Dim) -> DType:
+    """The type for positions up to `size`. 64 bits would halve the lanes of a kernel."""
+    return I32 if isinstance(size, int) and size < 1 << 31 else I64
+
+
 def with_dim(shape: Shape, axis: int, dim: Dim) -> Shape:
     return (*shape[:axis], dim, *shape[axis + 1 :])
 

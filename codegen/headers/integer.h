@@ -22,6 +22,17 @@ INLINE $v divide_$v($v a, $v b) {
 
 INLINE $v fmod_$v($v a, $v b) { return a % select_$v((b == 0) | (b == -1), splat_$v(1), b); }
 
+// C leaves a count outside the width undefined. Here it shifts every bit out.
+INLINE $v shift_left_$v($v x, $v count) {
+    const $s last = 8 * sizeof($s) - 1;
+    return ($v)(($u)x << ($u)(count & last)) & ((count & ~last) == 0);
+}
+
+INLINE $v shift_right_$v($v x, $v count) {
+    const $s last = 8 * sizeof($s) - 1;
+    return x >> ((count | ((count & ~last) != 0)) & last);
+}
+
 KERNEL $v pow_$v($v base, $v exponent) {
     const $m vanishes = (exponent < 0) & (abs_$v(base) != 1);
     $v result = splat_$v(1);

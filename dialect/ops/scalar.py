@@ -193,6 +193,9 @@ logical_xor = binary("logical_xor", np.logical_xor, b="arith.xori")
 bitwise_and = binary("bitwise_and", np.bitwise_and, i="arith.andi", b="arith.andi")
 bitwise_or = binary("bitwise_or", np.bitwise_or, i="arith.ori", b="arith.ori")
 bitwise_xor = binary("bitwise_xor", np.bitwise_xor, i="arith.xori", b="arith.xori")
+# As in NumPy, a count that is negative or not less than the width shifts every bit out.
+bitwise_left_shift = binary("bitwise_left_shift", np.left_shift, i="arith.shli")
+bitwise_right_shift = binary("bitwise_right_shift", np.right_shift, i="arith.shrsi")
 
 abs_ = unary(
     "abs", np.abs, lambda g, y, x: g * DEFINITIONS["sign"](x), f="math.absf", i="math.absi"
