@@ -16,20 +16,23 @@ from fluid import numpy_calls, tape
 from fluid.arrays import as_array
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops import constants, scalar, views
-from fluid.dialect.spec import BOOL, F32, F64, I64, axis_indices
+from fluid.dialect.ops import constants, gathering, scalar, views
+from fluid.dialect.spec import BOOL, F32, F64, I64, axis_index, axis_indices, position_dtype
+from fluid.indexing import checked
 from fluid.parameter import Parameter
-from fluid.tensors import Axes, Tensor, TensorLike, apply_ufunc, promote, tensor
+from fluid.tensors import Axes, Tensor, TensorLike, apply_ufunc, as_indices, promote, tensor
 
 __all__ = [
-    "abs", "add", "all", "any", "arange", "broadcast_to", "ceil", "clip", "concat", "concatenate",
-    "cos", "divide", "equal", "erf", "exp", "expand_dims", "expm1", "flip", "floor", "floor_divide",
-    "fmod", "full", "grad", "gradients", "greater", "greater_equal", "isfinite", "isinf", "isnan",
-    "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal",
-    "ones", "ones_like", "power", "prod", "reciprocal", "remainder", "reshape", "round", "rsqrt",
-    "sign", "sin", "split", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
-    "subtract", "sum", "swapaxes", "tanh", "transpose", "var", "where", "zeros", "zeros_like",
+    "abs", "add", "all", "any", "arange", "argmax", "argmin", "broadcast_to", "ceil", "clip",
+    "concat", "concatenate", "cos", "cumsum", "divide", "equal", "erf", "exp", "expand_dims",
+    "expm1", "flip", "floor", "floor_divide", "fmod", "full", "grad", "gradients", "greater",
+    "greater_equal", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log",
+    "log1p", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum",
+    "mean", "min", "minimum", "multiply", "negative", "not_equal", "ones", "ones_like", "power",
+    "prod", "reciprocal", "remainder", "repeat", "reshape", "right_shift", "round", "rsqrt", "sign",
+    "sin", "split", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum",
+    "swapaxes", "take", "take_along_axis", "tanh", "tile", "transpose", "tril", "triu", "var",
+    "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -62,10 +65,14 @@ isnan, isinf, isfinite = map(_ufunc, ("isnan", "isinf", "isfinite"))
 equal, not_equal, less, less_equal = map(_ufunc, ("equal", "not_equal", "less", "less_equal"))
 greater, greater_equal, logical_not = map(_ufunc, ("greater", "greater_equal", "logical_not"))
 logical_and, logical_or, logical_xor = map(_ufunc, ("logical_and", "logical_or", "logical_xor"))
+left_shift, right_shift = map(_ufunc, ("left_shift", "right_shift"))
 
 sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
 max, min, any, all, clip = map(_method, ("max", "min", "any", "all", "clip"))
 swapaxes, squeeze, stop_gradient = map(_method, ("swapaxes", "squeeze", "detach"))
+argmax, argmin, cumsum, take, repeat = map(
+    _method, ("argmax", "argmin", "cumsum", "take", "repeat")
+)
 
 
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
@@ -119,6 +126,45 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
     return x[tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim))]
 
 
+def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
+    x = reshape(x, -1) if axis is None else tensor(x)
+    axis = axis_index(0 if axis is None else operator.index(axis), x.ndim)
+    positions = checked(as_indices(indices), x.shape[axis], "indices")
+    return Tensor(gathering.take_along_axis(x.node, positions, axis=axis))
+
+
+def tile(x: TensorLike, reps: int | Sequence[int]) -> Tensor:
+    x, counts = tensor(x), _shape(reps)
+    if builtins.min(counts, default=0) < 0:
+        raise ArgumentError(f"tile: a count is negative in {reps}")
+    rank = builtins.max(x.ndim, len(counts))
+    shape, counts = ((1,) * (rank - len(sizes)) + sizes for sizes in (x.shape, counts))
+    # An axis that is not repeated gets no axis of copies, which keeps the rank down.
+    axes = [(n,) if count == 1 else (count, n) for count, n in zip(counts, shape, strict=True)]
+    single = x.reshape([n for sizes in axes for n in (1, sizes[-1])[-len(sizes) :]])
+    copies = broadcast_to(single, [n for sizes in axes for n in sizes])
+    return copies.reshape(list(map(math.prod, axes)))
+
+
+def _diagonals(x: Tensor) -> Tensor:
+    """The number of the diagonal that each element of the last two axes is on."""
+    if not x.ndim:
+        raise ArgumentError(f"the scalar {x.spec} has no diagonals")
+    rows, columns = (
+        Tensor(x.node.make(constants.iota, size=n, dtype=position_dtype(builtins.max(x.shape))))
+        for n in (x.shape * 2)[-2:]
+    )
+    return columns - rows[:, None]
+
+
+def tril(x: TensorLike, k: int = 0) -> Tensor:
+    return where(_diagonals(x := tensor(x)) <= k, x, zeros((), x.dtype))
+
+
+def triu(x: TensorLike, k: int = 0) -> Tensor:
+    return where(_diagonals(x := tensor(x)) >= k, x, zeros((), x.dtype))
+
+
 def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     return tuple(map(operator.index, np.atleast_1d(shape).tolist()))
 
@@ -167,6 +213,7 @@ numpy_calls.COUNTERPARTS |= {
     for family in (
         (sum, prod, mean, var, std, max, min, any, all, clip, where, concatenate, stack, split),
         (reshape, transpose, swapaxes, squeeze, expand_dims, flip, broadcast_to),
+        (argmax, argmin, cumsum, take, take_along_axis, repeat, tile, tril, triu),
     )
     for function in family
 }

@@ -1,31 +1,85 @@
-"""NumPy's basic indexing: integers, slices, `None` and `...`."""
+"""NumPy's indexing: by integers, slices, `None`, `...`, integer arrays and, eagerly, masks."""
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fluid.caller import user_line
 from fluid.dialect.definition import Value
-from fluid.dialect.errors import ArgumentError, IndexRangeError
-from fluid.dialect.ops import views
+from fluid.dialect.errors import ArgumentError, IndexRangeError, TraceError
+from fluid.dialect.ops import gathering, views
+from fluid.dialect.ops.reductions import reduce_any
+from fluid.dialect.ops.scalar import where
+from fluid.dialect.sizes import product
+from fluid.dialect.spec import BOOL, I32, I64, broadcast, position_dtype, with_dim
+from fluid.tape import RECORDER, Node
 
 
-def _spelled_out(index: Any, rank: int) -> list[Any]:
-    items = list(index) if isinstance(index, tuple) else [index]
-    for item in items:
-        is_basic = item is None or item is ... or isinstance(item, slice | int | np.integer)
-        if not is_basic or isinstance(item, bool):
-            raise ArgumentError(
-                f"an index is an integer, a slice, None or ..., but found {type(item).__name__}; "
-                "indexing by arrays and masks is not supported yet"
-            )
-    missing = rank - sum(item is not None and item is not ... for item in items)
-    if missing < 0 or items.count(...) > 1:
-        raise IndexRangeError(f"the index {index} does not suit a tensor of rank {rank}")
-    at = items.index(...) if ... in items else len(items)
-    return [*items[:at], *[slice(None)] * missing, *items[at + 1 :]]
+def checked(index: Value, size: int, name: str, from_end: bool = True) -> Value:
+    """Positions in `[0, size)`, or else the call fails. Negative ones may count `from_end`."""
+    if index.dtype.kind != "i":
+        raise ArgumentError(f"{name} must be integers, but found {index.spec}")
+    low, dtype = -size if from_end else 0, position_dtype(size)
+    message = f"{name} must lie in [{low}, {size})"
+    if size == 0 and 0 not in index.shape:
+        raise IndexRangeError(f"{message}, which is empty")
+    # Narrowing comes after the check, or it could wrap an index into the range.
+    index = index if dtype == I32 else index.astype(I64)
+    outside = reduce_any((index < low) | (index >= size))
+    index = views.require(index, outside, message=message).astype(dtype)
+    return where(index < 0, index + size, index) if from_end else index
+
+
+def take_unchecked(x: Value, positions: Value, axis: int) -> Value:
+    """Replaces `axis` with the axes of `positions`, which are known to be in range."""
+    column = positions.reshape(with_dim((1,) * x.rank, axis, product(positions.shape)))
+    taken = gathering.take_along_axis(x, column, axis=axis)
+    return taken.reshape((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
+
+
+def _is_mask(item: object) -> bool:
+    return isinstance(item, Value) and item.dtype == BOOL
+
+
+def _axes_used(item: Any) -> int:
+    return 0 if item is None or item is ... else item.rank if _is_mask(item) else 1
+
+
+def _spelled_out(items: Sequence[Any], shape: tuple[int, ...]) -> Iterator[Any]:
+    """An item for each axis, among any Nones. A mask becomes the positions that it picks."""
+    missing, axis = len(shape) - sum(map(_axes_used, items)), 0
+    if (ellipses := sum(item is ... for item in items)) > 1:
+        raise IndexRangeError("an index can have only one ...")
+    if missing < 0:
+        raise IndexRangeError(
+            f"an index for {len(shape) - missing} axes does not suit a tensor of rank {len(shape)}"
+        )
+    for item in items if ellipses else [*items, ...]:
+        if item is ...:
+            yield from [slice(None)] * missing
+        elif _is_mask(item):
+            yield from _picked(item, shape[axis : axis + item.rank])
+        else:
+            yield item
+        axis += missing if item is ... else _axes_used(item)
+
+
+def _picked(mask: Node, shape: tuple[int, ...]) -> list[Node]:
+    if not shape:
+        raise ArgumentError("a lone bool is not an index; use None to add an axis")
+    if RECORDER.get():
+        raise TraceError(
+            f"{user_line()}: indexing by a mask gives a shape that depends on its values, which "
+            "a trace cannot record; use fluid.where, or pass the positions from np.nonzero"
+        )
+    if mask.shape != shape:
+        raise IndexRangeError(f"the mask {mask.spec} does not match the axes {list(shape)}")
+    return [Node.leaf(positions) for positions in np.nonzero(mask.payload)]
 
 
 def _bounds(picked: range, size: int) -> tuple[int, int, int]:
@@ -35,14 +89,37 @@ def _bounds(picked: range, size: int) -> tuple[int, int, int]:
     return picked.start, -size - 1 if picked.stop < 0 else picked.stop, picked.step
 
 
-def index_value(x: Value, index: Any) -> Value:
+def _gather(x: Value, arrays: Mapping[int, Value], place: int) -> Value:
+    """Indexes several axes of `x` at once. The axes of the arrays go at `place` among the rest."""
+    try:
+        broadcast(*(array.shape for array in arrays.values()))
+    except ArgumentError as error:
+        raise IndexRangeError(f"the index arrays' {error}") from None
+    shape, rest = x.spec.fixed_shape, [axis for axis in range(x.rank) if axis not in arrays]
+    if (order := (*rest[:place], *arrays, *rest[place:])) != tuple(range(x.rank)):
+        x = views.transpose(x, axis=order)
+    size, (first, *others) = math.prod(shape[axis] for axis in arrays), arrays
+    flat = arrays[first].astype(position_dtype(size))
+    for axis in others:
+        flat = flat * shape[axis] + arrays[axis].astype(flat.dtype)
+    x = x.reshape((*x.shape[:place], size, *x.shape[place + len(arrays) :]))
+    return take_unchecked(x, flat, place)
+
+
+def index_value(x: Value, items: Sequence[Any]) -> Value:
+    """`x[*items]`, where each array among the items is a value."""
     dims = enumerate(x.spec.fixed_shape)
-    cuts, shape = [], []
-    for item in _spelled_out(index, x.rank):
+    cuts: list[tuple[int, ...]] = []
+    shape: list[int] = []
+    arrays: dict[int, Value] = {}
+    for item in _spelled_out(items, x.spec.fixed_shape):
         if item is None:
             shape.append(1)
             continue
         axis, size = next(dims)
+        if isinstance(item, Value):
+            arrays[len(shape)] = checked(item, size, f"indices for axis {axis}")
+            item = slice(None)
         if isinstance(item, slice):
             picked = range(size)[item]
             shape.append(len(picked))
@@ -56,4 +133,10 @@ def index_value(x: Value, index: Any) -> Value:
         axes, starts, ends, strides = zip(*cuts, strict=True)
         stepped = {"strides": strides} if set(strides) != {1} else {}
         x = views.slice(x, axes=axes, starts=starts, ends=ends, **stepped)
-    return x.reshape(tuple(shape))
+    x = x.reshape(tuple(shape))
+    if not arrays:
+        return x
+    # NumPy puts the arrays' axes first if anything but integers stands between two of them, or
+    # between one of them and an integer.
+    spots = [i for i, item in enumerate(items) if _axes_used(item) and not isinstance(item, slice)]
+    return _gather(x, arrays, min(arrays) if spots[-1] - spots[0] < len(spots) else 0)

@@ -14,13 +14,27 @@ from fluid.arrays import any_array, as_array, working_dtype
 from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError, TraceError
-from fluid.dialect.ops import constants, reductions, views
-from fluid.dialect.spec import BOOL, DTYPE_NAMES, F64, I64, Array, DType, axis_index, axis_indices
-from fluid.indexing import index_value
+from fluid.dialect.ops import constants, reductions, scans, views
+from fluid.dialect.spec import (
+    BOOL,
+    DTYPE_NAMES,
+    F64,
+    I64,
+    Array,
+    DType,
+    axis_index,
+    axis_indices,
+    position_dtype,
+)
+from fluid.indexing import checked, index_value, take_unchecked
 from fluid.tape import RECORDER, Node
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
 Axes: TypeAlias = int | Sequence[int] | None
+
+_NOT_FOR_NUMPY = (
+    "use fluid's functions, and to index an array or list with it, wrap that in fluid.tensor"
+)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
@@ -74,10 +88,13 @@ class Tensor:
 
     def numpy(self) -> Array:
         """A copy of the elements."""
+        return self._elements("use fluid.where, or return it from the function")
+
+    def _elements(self, advice: str) -> Array:
         if RECORDER.get():
             raise TraceError(
                 f"{user_line()}: a traced {self.spec} has no value yet, so Python cannot "
-                "branch on it or convert it; use fluid.where, or return it from the function"
+                f"branch on it or convert it; {advice}"
             )
         return np.array(self.node.payload, order="C")
 
@@ -88,7 +105,7 @@ class Tensor:
         return self.numpy().tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.numpy(), dtype)
+        return np.asarray(self._elements(_NOT_FOR_NUMPY), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and ufunc.__name__ in ufuncs.UFUNCS:
@@ -117,7 +134,7 @@ class Tensor:
         return int(self.item())
 
     def __index__(self) -> int:
-        return operator.index(self.numpy())
+        return operator.index(self._elements(_NOT_FOR_NUMPY))
 
     def __repr__(self) -> str:
         is_traced = RECORDER.get() or (type(self) is Tensor and self._node.step.recorder)
@@ -136,7 +153,8 @@ class Tensor:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> Tensor:
-        return Tensor(index_value(self.node, index))
+        items = index if isinstance(index, tuple) else [index]
+        return Tensor(index_value(self.node, list(map(_index_item, items))))
 
     def astype(self, dtype: Any) -> Tensor:
         return Tensor(self.node.astype(exact_dtype(dtype)))
@@ -220,6 +238,49 @@ class Tensor:
     def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
         return apply_ufunc("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims))
 
+    def _along(self, axis: int | None) -> tuple[Value, int]:
+        """Without an axis, NumPy goes along all the elements in order."""
+        x = self.flatten() if axis is None or not self.ndim else self
+        return x.node, axis_index(0 if axis is None else operator.index(axis), x.ndim)
+
+    def _position(self, op: Definition, axis: int | None, keepdims: bool) -> Tensor:
+        x, along = self._along(axis)
+        found = Tensor(op(x.astype(ufuncs.numeric(x.dtype)), axis=along))
+        if not keepdims:
+            return found
+        return found.reshape(
+            [1 if axis is None or a == along else n for a, n in enumerate(self.shape)]
+        )
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return self._position(scans.arg_max, axis, keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return self._position(scans.arg_min, axis, keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        x, axis = self._along(axis)
+        return Tensor(scans.cumsum(x.astype(self._as(I64)), axis=axis))
+
+    def take(self, indices: TensorLike, axis: int | None = None) -> Tensor:
+        x, axis = self._along(axis)
+        positions = checked(as_indices(indices), x.spec.fixed_shape[axis], "indices")
+        return Tensor(take_unchecked(x, positions, axis))
+
+    def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+        """NumPy's: each element that many times in a row. PyTorch's `repeat` is `fluid.tile`."""
+        (x, axis), counts = self._along(axis), _integers([repeats])
+        before, length, after = x.shape[:axis], x.spec.fixed_shape[axis], x.shape[axis + 1 :]
+        if len(counts) not in (1, length) or min(counts, default=0) < 0:
+            raise ArgumentError(
+                f"repeat: expected one count or {length}, and none negative, but found {repeats}"
+            )
+        if len(counts) != 1:
+            positions = np.repeat(np.arange(length), counts).tolist()
+            return Tensor(take_unchecked(x, tensor(positions, position_dtype(length)).node, axis))
+        copies = x.reshape((*before, length, 1, *after)).expand((*before, length, *counts, *after))
+        return Tensor(copies.reshape((*before, length * counts[0], *after)))
+
     def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
         bounds = {name: bound for name, bound in (("low", min), ("high", max)) if bound is not None}
         x, *limits = promote([self, *bounds.values()])
@@ -252,6 +313,8 @@ class Tensor:
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
@@ -291,6 +354,24 @@ def tensor(data: TensorLike, dtype: Any = None) -> Tensor:
     else:
         made = Tensor(Node.leaf(array))
     return made if dtype is None else made.astype(dtype)
+
+
+def as_indices(data: TensorLike) -> Value:
+    """As `tensor`, but an empty list holds integers."""
+    made = tensor(data)
+    return (made.astype(I64) if isinstance(data, list | tuple) and not made.size else made).node
+
+
+def _index_item(item: Any) -> Any:
+    is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
+    if is_integer or item is None or item is ... or isinstance(item, slice):
+        return item
+    if not isinstance(item, bool | list | tuple | range) and not hasattr(item, "__array__"):
+        raise ArgumentError(
+            "an index is an integer, a slice, None, ... or an array of integers or bools, "
+            f"but found {type(item).__name__}"
+        )
+    return as_indices(list(item) if isinstance(item, range) else item)
 
 
 def _holds_tensors(items: Sequence[Any]) -> bool:

@@ -193,12 +193,6 @@ def test_an_index_out_of_range(index):
         fluid.tensor(BLOCK)[index]
 
 
-@pytest.mark.parametrize("index", [[0, 1], np.array([0, 1]), BLOCK > 0, True, fluid.tensor([0])])
-def test_advanced_indexing_is_refused(index):
-    with pytest.raises(fluid.ArgumentError, match="not supported yet"):
-        fluid.tensor(BLOCK)[index]
-
-
 @pytest.mark.parametrize(
     ("given", "kept"),
     [("u1", "i4"), ("i2", "i4"), ("u4", "i8"), ("u8", "i8"), ("f2", "f4"), (">f8", "f8")],
@@ -281,9 +275,9 @@ def test_missing_names_come_with_a_hint():
     x = fluid.tensor(BLOCK)
     for owner, name, hint in [
         (x, "view", "use `reshape`"),
-        (x, "argmax", "not supported yet"),
+        (x, "argsort", "not supported yet"),
         (fluid, "cat", "concatenate"),
-        (nn, "Conv2d", "not supported yet"),
+        (nn, "Conv3d", "not supported yet"),
     ]:
         with pytest.raises(AttributeError, match=hint):
             getattr(owner, name)
