@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import re
 import sys
 import sysconfig
 import types
@@ -33,7 +34,10 @@ MAX_COMPARED_BYTES = 1 << 14
 _PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
 _MAPPINGS = (dict, UserDict, ChainMap, types.MappingProxyType)
 _CONTAINERS = (list, tuple, set, frozenset, deque, UserList, *_MAPPINGS)
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# Packages may come from several environments at once, so their folders are known by name.
+_INSTALLED = re.compile(
+    rf"^(<frozen|{re.escape(sysconfig.get_path('stdlib'))})|/(site|dist)-packages/"
+)
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict"}
 
 
@@ -136,7 +140,7 @@ class Assumptions:
         return _relevant(vars(holder), None if self._reflects else names)
 
     def _is_library(self, thing: object, file: str | None) -> bool:
-        is_installed = file is None or file.startswith((*_LIBRARY_FOLDERS, "<frozen"))
+        is_installed = file is None or _INSTALLED.search(file) is not None
         return _package(thing) == "fluid" or (
             is_installed and _package(thing) not in self._own_packages
         )

@@ -15,7 +15,7 @@ from fluid.codegen.writer import Writer, scaled, total
 from fluid.dialect import bodies
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import dtype_of, noted_ints, value_spec
-from fluid.dialect.kernel import IotaOp, KernelOp, ReduceOp
+from fluid.dialect.kernel import IotaOp, KernelOp, PickOp, PutOp, ReduceOp
 from fluid.dialect.spec import BOOL, DTYPE_NAMES, DType
 
 # Stands among a value's loops to say that it exists only once a sum is complete.
@@ -72,7 +72,7 @@ class Body(ABC):
         self.live = set(op.yielded)
         for inner in reversed(op.body.ops):
             if not self.live.isdisjoint(inner.results):
-                self.live.update(inner.operands)
+                self.live.update(inner.operands[isinstance(inner, PickOp) :])
         for index, access in enumerate(op.indexing.reads):
             if access.sections:
                 ends = ", ".join(map(str, access.sections))
@@ -114,7 +114,7 @@ class Body(ABC):
 
     def hoist(self, values: Iterable[SSAValue]) -> None:
         for value in values:
-            if value in self.live:
+            if value in self.live and not isinstance(value.owner, PutOp):
                 self.value(value)
 
     def hoist_within(self, loops: frozenset[int] = frozenset()) -> None:
@@ -123,6 +123,8 @@ class Body(ABC):
             self.hoist(value for value, dims in self.varies.items() if dims <= loops)
 
     def compute(self, inner: Operation) -> str:
+        if isinstance(inner, PickOp):
+            return self.load(self.read_of[inner.operands[0]], inner.operands[1])
         name, result = bodies.scalar_name(inner), self.type(inner.results[0])
         operands = [self.value(x) for x in inner.operands]
         if name == "arith.select" and result.of_kind("i") != self.mask:
@@ -136,13 +138,34 @@ class Body(ABC):
         steps = map(scaled, self.steps, access.strides)
         return total(position(access, self.indices).removeprefix("0"), *steps)
 
-    def load(self, index: int) -> str:
+    def reached(self, access: Access, chosen: SSAValue, lane: str = "0") -> str:
+        """The position that lane `lane` of the index `chosen` picks within the access's reach."""
+        length, stride = access.reach
+        picked = scaled(f"within({self.value(chosen)}[{lane}], {length})", stride)
+        return total(self.at(access), scaled(lane, access.strides[self.along]), picked)
+
+    @contextmanager
+    def each_lane(self) -> Iterator[None]:
+        with (
+            self.out.loop("lane", 0, self.lanes, unroll=True),
+            self.out.block(f"if (lane < {self.count})"),
+        ):
+            yield
+
+    def load(self, index: int, chosen: SSAValue | None = None) -> str:
         source, access = self.op.operands[index], self.op.indexing.reads[index]
         dtype, stride, at = value_spec(source).dtype, access.strides[self.along], self.at(access)
         stored, pointer = Vector(element(dtype), self.lanes), f"in{index}"
         if not is_pointer(source):
             return f"ramp_{stored}({total(at, scaled('1', access.offset))}, {stride})"
-        if access.sections:
+        if chosen is not None and self.along not in self.varies[chosen]:
+            at, chosen = self.reached(access, chosen), None
+        if chosen is not None:
+            at, text = self.reached(access, chosen, "lane"), f"picked{len(self.out.lines)}"
+            self.out(f"{stored} {text} = {{0}};")
+            with self.each_lane():
+                self.out(f"{text}[lane] = {pointer}[{at}];")
+        elif access.sections:
             where = f"ends{index}, {len(access.sections)}, {at} + {access.offset}"
             text = f"gather_sections_{stored}({pointer}, {where}, {stride})"
             text = text if stride else f"splat_{stored}({pointer}[section({where})])"
@@ -158,19 +181,39 @@ class Body(ABC):
 
     def store(self, results: Iterable[int]) -> None:
         """Computes all before storing any, since a result may overwrite an operand."""
-        for index, name in [(index, self.value(self.op.yielded[index])) for index in results]:
-            access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
-            stored, stride = Vector(element(dtype), self.lanes), access.strides[self.along]
-            name = f"CONVERT({stored}, {name} & 1)" if dtype == BOOL else name
-            pointer = f"out{index} + {self.at(access)}"
-            if stride == 0:
-                self.out(f"out{index}[{self.at(access)}] = {name}[0];")
-            elif stride != 1:
-                self.out(f"scatter_{stored}({pointer}, {stride}, {name}, {self.count});")
-            elif self.count == self.lanes:
-                self.out(f"store_{stored}({pointer}, {name});")
+        yielded = {index: self.op.yielded[index] for index in results}
+        puts = {index: v.owner for index, v in yielded.items() if isinstance(v.owner, PutOp)}
+        names = {i: self.value(puts[i].operands[0] if i in puts else v) for i, v in yielded.items()}
+        for index, name in names.items():
+            if index in puts:
+                self.put(index, name, puts[index].operands[1])
             else:
-                self.out(f"store_part_{stored}({pointer}, {name}, {self.count});")
+                self.write(index, self.at(self.op.indexing.writes[index]), name)
+
+    def write(self, index: int, at: str, name: str) -> None:
+        access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
+        stored, stride = Vector(element(dtype), self.lanes), access.strides[self.along]
+        name = f"CONVERT({stored}, {name} & 1)" if dtype == BOOL else name
+        pointer = f"out{index} + {at}"
+        if stride == 0:
+            self.out(f"out{index}[{at}] = {name}[0];")
+        elif stride != 1:
+            self.out(f"scatter_{stored}({pointer}, {stride}, {name}, {self.count});")
+        elif self.count == self.lanes:
+            self.out(f"store_{stored}({pointer}, {name});")
+        else:
+            self.out(f"store_part_{stored}({pointer}, {name}, {self.count});")
+
+    def put(self, index: int, name: str, chosen: SSAValue) -> None:
+        access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
+        if access.strides[self.along] == 1 and self.along not in self.varies[chosen]:
+            at, vector = self.reached(access, chosen), self.vector(dtype)
+            so_far = f"load_part_{vector}(out{index} + {at}, {self.count})"
+            self.write(index, at, expression(f"arith.add{dtype.kind}", [so_far, name], vector))
+        else:
+            at = self.reached(access, chosen, "lane")
+            with self.each_lane():
+                self.out(f"out{index}[{at}] += {name}[lane];")
 
     def bounds(self, dim: int) -> tuple[int | str, int | str]:
         """This thread's part of a loop."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fluid.codegen.c_body import Body, c_type, position
 from fluid.codegen.expressions import expression
-from fluid.codegen.writer import Writer, scaled, total
+from fluid.codegen.writer import Writer, digits, scaled, total
 from fluid.dialect.attributes import noted_int, noted_ints, value_spec
 from fluid.dialect.indexing import pairs
 from fluid.dialect.kernel import KernelOp
@@ -121,7 +122,7 @@ class Contraction(Body):
         if along_depth == 1 and along_columns != 1:
             with out.loop("j", 0, width, lanes), out.loop("k", 0, self.run, lanes):
                 square = f"{target}, {self.width}, {source}, {along_columns}"
-                if width % lanes or self.depth % lanes:
+                if width % lanes or self.depth % lanes or self.block_depth % lanes:
                     out(f"transpose_part_{vector}({square}, {left}, {self.run} - k);")
                 else:
                     out(f"transpose_{vector}({square});")
@@ -140,27 +141,51 @@ class Contraction(Body):
         ):
             yield
 
+    @contextmanager
+    def along_depth(self, rhs_depth: int) -> Iterator[tuple[str, str]]:
+        """Opens the innermost loop, over `k`. Gives the names of the factors where it starts."""
+        if not self.lhs.nested:
+            with self.out.loop("k", 0, self.run):
+                yield "a", "b"
+            return
+        length, *outer = self.lhs.nested
+        with self.out.loop("done", 0, self.run, length):
+            start = f"(uint64_t)({self.indices[self.inner]} + done)"
+            self.out(f"const uint64_t run = {start} / {length};")
+            lengths, strides = outer[1::2], outer[::2]
+            terms = map(
+                scaled,
+                digits("run", [self.depth // length // math.prod(lengths), *lengths[::-1]]),
+                strides[::-1],
+            )
+            self.out(f"const {self.scalar} *const a_run = a + (int64_t)({total(*terms)});")
+            self.out(f"const {self.scalar} *const b_run = {total('b', scaled('done', rhs_depth))};")
+            with self.out.loop("k", 0, length):
+                yield "a_run", "b_run"
+
     def tile(self, height: int, width: int) -> None:
         out, vector, lanes = self.out, self.product, self.lanes
         vectors, count = -(-width // lanes), f"{width} - j * {lanes}" if width % lanes else lanes
         lhs_row, lhs_depth = self.lhs.strides[self.row :: 2]
         rhs_depth = self.width if self.packs else self.rhs.strides[self.inner]
-        out(f"const {self.scalar} *const a = {self.factor(0)};")
+        out(
+            f"const {self.scalar} *const a = {self.factor(0, k='0') if self.lhs.nested else self.factor(0)};"
+        )
         out(f"const {self.scalar} *const b = {'packed' if self.packs else self.factor(1)};")
         out(f"{vector} sum[{height}][{vectors}], right[{vectors}];")
         with self.cells(height, vectors):
             out(f"sum[r][j] = splat_{vector}(0);")
         streams = list(self.streams())
-        with out.loop("k", 0, self.run):
+        with self.along_depth(rhs_depth) as (a, b):
             for start, step in streams:
                 out(f"__builtin_prefetch({start} + k * {step});")
             with out.loop("j", 0, vectors, unroll=True):
-                at = total("b", scaled("k", rhs_depth), f"j * {lanes}")
+                at = total(b, scaled("k", rhs_depth), f"j * {lanes}")
                 is_padded = count == lanes or self.packs or self.rhs.panels
                 load = f"load_{vector}({at})" if is_padded else f"load_part_{vector}({at}, {count})"
                 out(f"right[j] = {load};")
             with self.cells(height, vectors):
-                left = f"splat_{vector}(a[{total(scaled('r', lhs_row), scaled('k', lhs_depth))}])"
+                left = f"splat_{vector}({a}[{total(scaled('r', lhs_row), scaled('k', lhs_depth))}])"
                 out(f"sum[r][j] = fma_{vector}({left}, right[j], sum[r][j]);")
         if not self.has_partials:
             self.epilogue(height, vectors, count)

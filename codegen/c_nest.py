@@ -8,9 +8,9 @@ from xdsl.ir import Operation, SSAValue
 
 from fluid.codegen.c_body import Body
 from fluid.codegen.expressions import expression
-from fluid.codegen.writer import Writer
+from fluid.codegen.writer import Writer, scaled, total
 from fluid.dialect import bodies
-from fluid.dialect.attributes import dtype_of, noted_int, noted_str
+from fluid.dialect.attributes import dtype_of, noted_int, noted_str, value_spec
 from fluid.dialect.kernel import KernelOp, ReduceOp
 from fluid.dialect.spec import F64
 
@@ -37,7 +37,11 @@ class Nest(Body):
 
     def emit(self) -> None:
         writes = self.op.indexing.writes
-        spread = [i for i, w in enumerate(writes) if any(w.strides[dim] for dim in self.reduced)]
+        spread = [
+            i
+            for i, w in enumerate(writes)
+            if any(w.strides[dim] or w.reach for dim in self.reduced)
+        ]
         stages = [
             [r for r in self.reductions if self.stage[r.operands[0]] == stage]
             for stage in range(max(self.stage.values()) + 1)
@@ -47,6 +51,8 @@ class Nest(Body):
         remembered = self.worth_remembering(needs)
         self.hoist_within()
         for _ in self.points(self.op.indexing.kept):
+            for index in (index for index, write in enumerate(writes) if write.reach):
+                self.clear(index)
             for slot, value in enumerate(remembered):
                 self.out(f"{self.type(value)} row{slot}[{self.row_steps}];")
             for stage, reductions in enumerate(stages):
@@ -54,6 +60,13 @@ class Nest(Body):
                 if needs[stage]:
                     self.sweep(stage, reductions, () if reductions else spread, remembered)
             self.store_rows(index for index in range(len(writes)) if index not in spread)
+
+    def clear(self, index: int) -> None:
+        """Zeroes all that this point's additions to a result could reach."""
+        access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
+        with self.out.loop("place", 0, access.reach[0]):
+            at = total(self.at(access), scaled("place", access.reach[1]))
+            self.write(index, at, self.literal(0, dtype))
 
     def store_rows(self, results: Iterable[int]) -> None:
         self.store(results)
@@ -71,7 +84,8 @@ class Nest(Body):
         for stage, roots in enumerate(needs if self.row_steps <= MAX_REMEMBERED else ()):
             pending, seen = list(roots), set()
             while pending:
-                if (value := pending.pop()) in seen or not self.is_inner(value):
+                value = pending.pop()
+                if value in seen or value not in self.live or not self.is_inner(value):
                     continue
                 seen.add(value)
                 if isinstance(value.owner, Operation):

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from fluid.codegen.c_body import Body, c_type, position
 from fluid.codegen.c_nest import Accumulator, Nest
-from fluid.codegen.writer import Writer, scaled, total
+from fluid.codegen.writer import Writer, digits, scaled, total
 from fluid.dialect.attributes import noted_int, noted_ints, value_spec
 from fluid.dialect.gpu import BLOCK_THREADS
 from fluid.dialect.indexing import pairs
@@ -18,21 +18,11 @@ from fluid.dialect.kernel import ContractOp, KernelOp
 from fluid.dialect.spec import F32
 
 
-def _digits(number: str, radices: Sequence[int]) -> list[str]:
-    """The mixed-radix digits of an expression, most significant first."""
-    digits = []
-    for index, radix in enumerate(radices):
-        below, above = math.prod(radices[index + 1 :]), math.prod(radices[:index])
-        digit = number + (f" / {below}" if below > 1 else "") + (f" % {radix}" if above > 1 else "")
-        digits.append(digit if radix > 1 else "0")
-    return digits
-
-
 def _box(op: KernelOp, out: Writer) -> dict[int, tuple[str, int]]:
     """Declares where the block's unit starts. Gives each kept loop's start and length."""
     domain, granules = op.indexing.domain, dict(pairs(noted_ints(op, "split")))
     counts = [-(-domain[dim] // granule) for dim, granule in granules.items()]
-    for (dim, granule), digit in zip(granules.items(), _digits("unit", counts), strict=True):
+    for (dim, granule), digit in zip(granules.items(), digits("unit", counts), strict=True):
         out(f"const int64_t first{dim} = {total(scaled(f'(int64_t)({digit})', granule))};")
     return {
         d: (f"first{d}", granules[d]) if d in granules else ("", domain[d])
@@ -57,7 +47,7 @@ class CudaNest(Nest):
         # Adjacent threads lie along the vector loop, so that their loads coalesce.
         self.shares_adjacently = self.along in self.reduced
         radices = (self.at_once, self.sharers)[:: 1 if self.shares_adjacently else -1]
-        self.slot, self.member = _digits("threadIdx.x", radices)[
+        self.slot, self.member = digits("threadIdx.x", radices)[
             :: 1 if self.shares_adjacently else -1
         ]
 
@@ -80,7 +70,7 @@ class CudaNest(Nest):
             end = str(count + -count % stride if self.reduced else count)
         counter = "unsigned" if count * self.lanes < 1 << 31 else "int64_t"
         with out.loop(name, start, end, stride, type=counter), self.scope():
-            for (dim, (first, _)), digit in zip(box.items(), _digits(name, radices), strict=True):
+            for (dim, (first, _)), digit in zip(box.items(), digits(name, radices), strict=True):
                 out(f"int64_t i{dim} = {total(first, scaled(digit, steps[dim]))};")
             if not is_sweep:
                 self.leave_out_unreal(
@@ -98,6 +88,10 @@ class CudaNest(Nest):
                 self.out(f"if (!is_real) {' = '.join(f'i{dim}' for dim in kept)} = 0;")
         elif bounds:
             self.out(f"if (!({' && '.join(bounds)})) continue;")
+
+    def clear(self, index: int) -> None:
+        with self.out.block("if (is_real)" if self.reduced else ""):
+            super().clear(index)
 
     def combine_shares(self, accumulator: Accumulator) -> None:
         first = 0 if self.shares_adjacently else self.at_once.bit_length() - 1
@@ -135,7 +129,9 @@ class CudaContraction(Body):
             for index, (name, size) in enumerate(zip("ab", noted_ints(op, "tile"), strict=True)):
                 access = op.indexing.reads[index]
                 start = position(access, [*self.indices[:row], "0", "0", "0"])
-                strides = f"{access.strides[row + index]}, {access.strides[-1]}"
+                strides = ", ".join(
+                    map(str, (access.strides[row + index], access.strides[-1], *access.nested))
+                )
                 kind = f"factor<{scalar}, {size}, {step}, {strides}>"
                 out(f"const {kind} {name} = {{in{index} + {start}}};")
             with out.block(f"const auto epilogue = [&](int64_t m, int64_t n, {scalar} sum)", ";"):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -76,3 +77,13 @@ def scaled(index: str, factor: int) -> str:
 
 def total(*terms: str) -> str:
     return " + ".join(filter(None, terms)) or "0"
+
+
+def digits(number: str, radices: Sequence[int]) -> list[str]:
+    """The mixed-radix digits of an expression, most significant first."""
+    found = []
+    for index, radix in enumerate(radices):
+        below, above = math.prod(radices[index + 1 :]), math.prod(radices[:index])
+        digit = number + (f" / {below}" if below > 1 else "") + (f" % {radix}" if above > 1 else "")
+        found.append(digit if radix > 1 else "0")
+    return found

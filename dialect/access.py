@@ -22,27 +22,39 @@ class Access(NamedTuple):
 
     With `sections`, a running total of section lengths, it touches the element numbered like the
     section in which that position falls.
+
+    With `reach`, a length and a stride, an index from the kernel's body adds a multiple of that
+    stride. With `nested`, pairs of a length and a stride, the last loop is several in one: after
+    each run of that length it starts again, that stride further on.
     """
 
     strides: Extents
     offset: int = 0
     panels: Panels | None = None
     sections: Extents = ()
+    reach: Extents = ()
+    nested: Extents = ()
 
     @staticmethod
     def contiguous(shape: Extents) -> Access:
         """Row-major order. A loop of one step has stride 0, so equal maps compare equal."""
         return Access(tuple(math.prod(shape[d + 1 :]) * (n != 1) for d, n in enumerate(shape)))
 
+    @staticmethod
+    def in_order(shape: Extents, order: Sequence[int]) -> Access:
+        """Contiguous, with the axes laid out in `order`, outermost first."""
+        laid_out = Access.contiguous(tuple(shape[axis] for axis in order))
+        return laid_out.select([order.index(axis) for axis in range(len(shape))])
+
     @property
     def is_linear(self) -> bool:
-        return self.panels is None and not self.sections
+        return not (self.panels or self.sections or self.reach or self.nested)
 
     def select(self, dims: Sequence[int | None]) -> Access:
         """The map in a nest whose loops are this one's `dims`. None is a loop that it ignores."""
         strides = tuple(0 if d is None else self.strides[d] for d in dims)
         panels = self.panels and self.panels._replace(dim=dims.index(self.panels.dim))
-        return Access(strides, self.offset, panels, self.sections)
+        return self._replace(strides=strides, panels=panels)
 
     def broadcast(self, rank: int) -> Access:
         return self._replace(strides=(0,) * (rank - len(self.strides)) + self.strides)
@@ -77,5 +89,11 @@ class Access(NamedTuple):
         if self.panels:
             dim, width, stride = self.panels
             reaches[dim] = (domain[dim] - 1) // width * stride + (width - 1) * self.strides[dim]
+        if self.nested:
+            lengths, strides = self.nested[::2], (self.strides[-1], *self.nested[1::2])
+            lengths = (*lengths, domain[-1] // math.prod(lengths))
+            reaches[-1:] = [stride * (n - 1) for stride, n in zip(strides, lengths, strict=True)]
+        if self.reach:
+            reaches.append(self.reach[1] * (self.reach[0] - 1))
         low, high = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
         return self.offset + low, self.offset + high

@@ -99,11 +99,14 @@ class Indexing(NamedTuple):
         return f"over {list(self.domain)}{reduce} reads({reads}) writes({writes})"
 
 
+_LISTS = ("sections", "reach", "nested")
+
+
 def _access_text(access: Access) -> str:
     optional = (
         f" + {access.offset}" if access.offset else "",
         f" panels {list(access.panels)}" if access.panels else "",
-        f" sections {list(access.sections)}" if access.sections else "",
+        *(f" {name} {list(numbers)}" for name in _LISTS if (numbers := getattr(access, name))),
     )
     return f"{list(access.strides)}{''.join(optional)}"
 
@@ -122,7 +125,7 @@ def parse_indexing(parser: AttrParser) -> Indexing:
         offset = parser.parse_integer() if parser.parse_optional_punctuation("+") else 0
         if len(panels := optional("panels")) not in (0, 3):
             parser.raise_error("expected panels [loop, width, stride]")
-        return Access(strides, offset, Panels(*panels) if panels else None, optional("sections"))
+        return Access(strides, offset, Panels(*panels) if panels else None, *map(optional, _LISTS))
 
     def accesses(keyword: str) -> tuple[Access, ...]:
         parser.parse_keyword(keyword)

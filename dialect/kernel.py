@@ -6,6 +6,7 @@ tiles, thread splits and places as attributes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -129,12 +130,27 @@ class KernelOp(_Plain):
             self.expect(
                 not panels or (0 <= panels.dim < len(domain) and panels.width > 0), "bad panels"
             )
+            self.expect(
+                len(access.reach) in (0, 2) and min(access.reach[:1], default=1) > 0, "bad reach"
+            )
+            runs = access.nested[::2]
+            is_first_factor = self.factors and access is reads[0]
+            self.expect(
+                not runs
+                or (
+                    is_first_factor
+                    and len(access.nested) % 2 == 0
+                    and min(runs) > 0
+                    and domain[-1] % math.prod(runs) == 0
+                ),
+                "bad nested loops",
+            )
             low, high = access.bounds(domain)
             self.expect(0 <= low <= high < value_spec(value).size, f"leaves {value_spec(value)}")
         for inner in self.body.ops:
             is_scalar = inner.dialect_name() in ("arith", "math")
             self.expect(
-                is_scalar or isinstance(inner, ReduceOp | RemFOp | YieldOp),
+                is_scalar or isinstance(inner, SCALAR_OPS | YieldOp),
                 f"{inner.name} cannot be in a kernel's body",
             )
         elements = [ELEMENT_TYPES[value_spec(value).dtype] for value in self.touched]
@@ -239,6 +255,58 @@ class RemFOp(_Plain):
         self.expect(alike, "takes two operands of its result's type")
 
 
+class PickOp(_Plain):
+    """In a kernel's body: the element that an index chooses, within an operand's `reach`."""
+
+    name = "kernel.pick"
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        kernel = self.parent_op()
+        self.expect(
+            len(self.operands) == 2 and self.result_types == self.operand_types[:1],
+            "takes an element and an index",
+        )
+        self.expect(
+            isinstance(kernel, KernelOp)
+            and any(
+                argument is self.operands[0] and read.reach
+                for argument, read in zip(
+                    kernel.inputs, kernel.indexing.reads[kernel.factors :], strict=True
+                )
+            ),
+            "needs an operand with a reach",
+        )
+
+
+class PutOp(_Plain):
+    """In a nest's body, to be yielded: a value to add at an index, within a result's `reach`.
+
+    The result starts as zeros. One thread does all the additions that could meet, in order.
+    """
+
+    name = "kernel.put"
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        nest = self.parent_op()
+        self.expect(
+            len(self.operands) == 2 and self.result_types == self.operand_types[:1],
+            "takes an element and an index",
+        )
+        self.expect(
+            isinstance(nest, NestOp)
+            and all(
+                isinstance(use.operation, YieldOp) and nest.indexing.writes[use.index].reach
+                for use in self.results[0].uses
+            ),
+            "must be yielded for a result with a reach",
+        )
+
+
+SCALAR_OPS = ReduceOp | RemFOp | PickOp | PutOp
+
+
 class YieldOp(_Plain):
     name = "kernel.yield"
     traits = traits_def(IsTerminator(), Pure())
@@ -250,6 +318,18 @@ class YieldOp(_Plain):
 
 KERNEL = Dialect(
     "kernel",
-    [NestOp, ContractOp, JoinOp, TableOp, IotaOp, CheckOp, ReduceOp, RemFOp, YieldOp],
+    [
+        NestOp,
+        ContractOp,
+        JoinOp,
+        TableOp,
+        IotaOp,
+        CheckOp,
+        ReduceOp,
+        RemFOp,
+        PickOp,
+        PutOp,
+        YieldOp,
+    ],
     [IndexingAttr],
 )

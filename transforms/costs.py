@@ -56,7 +56,9 @@ def vector_loop_last(op: KernelOp, lanes: int) -> int:
     indexing = op.indexing.select(op.indexing.kept + op.indexing.reduced)
     indexing = indexing.collapse(range(len(indexing.domain)))
     dims = range(len(indexing.domain))
-    along = min(reversed(dims), key=lambda dim: nest_cycles(op, indexing, dim, lanes))
+    # A scatter's lanes must not meet, so they go along a kept loop if there is one.
+    options = indexing.kept if any(w.reach for w in indexing.writes) and indexing.kept else dims
+    along = min(reversed(options), key=lambda dim: nest_cycles(op, indexing, dim, lanes))
     order = sorted(dims, key=lambda dim: (dim in indexing.reduced, dim == along))
     op.indexing = indexing.select(order)
     return order.index(along)

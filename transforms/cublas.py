@@ -35,6 +35,7 @@ def _suits(op: ContractOp) -> bool:
         and len(op.body.ops) == 1
         and not (rest or others or any(isinstance(x.owner, TableOp) for x in op.operands))
         and len(batch) <= 1
+        and not lhs.nested
         and max(op.indexing.domain) <= MAX_INT
         and depth <= MAX_DEPTH
         and min((*lhs.strides, *rhs.strides)) >= 0

@@ -33,7 +33,12 @@ def _is_aligned(indexing: Indexing, along: int, lanes: int) -> bool:
         number % lanes == 0
         for access in indexing.accesses
         if access.strides[along] == 1
-        for number in (access.offset, *access.strides[:along], *access.strides[along + 1 :])
+        for number in (
+            access.offset,
+            *access.strides[:along],
+            *access.strides[along + 1 :],
+            *access.reach[1:],
+        )
     )
 
 
@@ -56,7 +61,7 @@ def _tile_nest(op: NestOp) -> None:
         # Adjacent threads need only fill a cache line. The rest go down the columns.
         room = BLOCK_THREADS // _power_of_two(min(results, WARP // lanes))
         sharers = min(_power_of_two(min(terms // 4, wanted)), room)
-    sharers = min(sharers, BLOCK_THREADS)
+    sharers = 1 if any(write.reach for write in indexing.writes) else min(sharers, BLOCK_THREADS)
     annotate(op, lanes=(along, lanes), sharers=sharers, wide_sums=terms // sharers > LONG_SUM)
 
 

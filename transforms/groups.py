@@ -28,6 +28,7 @@ class Group:
         self.members = {op: indexing}
         self.loops = indexing._replace(reads=(), writes=())
         self.contraction = op if isinstance(op, ContractOp) else None
+        self.scatters = any(write.reach for write in indexing.writes)
         self.width = element_bytes(op) if isinstance(op, KernelOp) else 0
         self.is_fusible = (
             isinstance(op, KernelOp)
@@ -37,7 +38,7 @@ class Group:
 
     @property
     def is_map(self) -> bool:
-        return self.is_fusible and not self.loops.reduced
+        return self.is_fusible and not self.loops.reduced and not self.scatters
 
     def could_share_loops(self, other: Group) -> bool:
         if not self.is_fusible or not other.is_fusible:
@@ -85,9 +86,10 @@ class Group:
         for op, indexing in members.items():
             assert isinstance(op, KernelOp)
             for index, (value, access) in enumerate(zip(op.operands, indexing.reads, strict=True)):
-                if value in made and (index < op.factors or access != made[value]):
+                if value in made and (index < op.factors or access != made[value] or access.reach):
                     return None
         self.members, self.width = members, max(self.width, guest.width)
+        self.scatters |= guest.scatters
         return self
 
     def emit(self, position: Mapping[Operation, int]) -> None:

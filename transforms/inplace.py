@@ -35,7 +35,8 @@ def safe_operands(op: Operation, index: int) -> Iterator[int]:
         if operand.dtype.itemsize != result.dtype.itemsize:
             continue
         if isinstance(op, KernelOp):
-            in_step = op.indexing.reads[position] == op.indexing.writes[index]
+            write = op.indexing.writes[index]
+            in_step = op.indexing.reads[position] == write and not write.reach
             if in_step and position >= op.factors and operand.size == result.size:
                 yield position
         elif isinstance(op, FluidOp) and operand.shape == result.shape:

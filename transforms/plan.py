@@ -15,7 +15,7 @@ from fluid.dialect.signature import Signature
 from fluid.transforms.costs import CACHE_LINE, ceil_div
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.inplace import skip_set
-from fluid.transforms.lower import Lowering, whole
+from fluid.transforms.lowering import Lowering, whole
 from fluid.transforms.ordering import positions
 from fluid.transforms.schedule import assign_phases, ensure_scheduled
 from fluid.transforms.shares import Share, share
@@ -67,7 +67,7 @@ def _commit_state(signature: Signature, machine: Machine) -> None:
         if update and spec.size and buffers[update] is not buffers[persistable.value]:
             # The old value is an operand only so that the copy can take over its buffer.
             inputs = [whole(update), whole(persistable.value)]
-            persistable.update = lowering.nest(spec, spec.fixed_shape, inputs)
+            persistable.update = lowering.nest(spec, spec.fixed_shape, inputs).buffer
             copy = persistable.update.owner
             assert isinstance(copy, KernelOp)
             tile(copy, machine)

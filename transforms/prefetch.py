@@ -63,6 +63,8 @@ class Prefetch(FunctionPass):
         for _, group in groupby(products, lambda op: noted_int(op, "phase")):
             phase = list(group)
             for op, following in zip(phase, [*phase[1:], None], strict=True):
+                if op.indexing.reads[0].nested:
+                    continue
                 if streams := [s for s in _own_streams(op) if s[1] <= CACHE_LINE]:
                     annotate(op, prefetch=tuple(chain(*streams)))
                 if len(phase) > 1 and cycles(op) < HEAVY_CYCLES:

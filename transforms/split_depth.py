@@ -1,18 +1,20 @@
 """A long product with a small result becomes a batch of shorter ones, and their sum.
 
-Blocks never share a sum, so the weight gradient of a small layer over a large batch would
-otherwise keep a handful of them busy. The parts depend only on the shapes.
+Threads and blocks never share a sum, so the weight gradient of a small layer over a large batch
+would otherwise keep few of them busy. The parts depend only on the shapes.
 """
 
 from __future__ import annotations
 
+import math
+
 from fluid.dialect.definition import Value
 from fluid.dialect.operation import FluidOp
-from fluid.dialect.ops.linear import as_matrices, matmul
+from fluid.dialect.ops.linear import as_matrices, contract, matmul
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.views import narrow, transpose
 from fluid.dialect.sizes import Size
-from fluid.dialect.spec import Spec
+from fluid.dialect.spec import MAX_RANK, Spec, axis_indices
 from fluid.transforms.costs import DEPTH_BLOCK, ceil_div
 from fluid.transforms.gpu_tiles import ENOUGH_BLOCKS, TILES
 from fluid.transforms.patterns import variables
@@ -20,6 +22,7 @@ from fluid.transforms.rules import Rule
 
 # A shorter product is done in about the time that the sum's launch would take.
 MIN_DEPTH = 8 * DEPTH_BLOCK
+MOST_CPU_PARTS = 8
 
 x, y = variables("x y")
 
@@ -51,4 +54,28 @@ def _split(x: Value, y: Value, op: FluidOp, result: Value) -> Value | None:
     return total.reshape(result.shape)
 
 
-SPLIT_DEPTH = Rule("split-depth", matmul(x, y), _split)
+def _split_contraction(x: Value, y: Value, op: FluidOp, result: Value, most: int) -> Value | None:
+    """Along its first summed axis: for a filter's gradient, the batch."""
+    axes = sorted(axis_indices(op.settings["dim"], x.rank))
+    if not axes or x.rank == MAX_RANK or any(isinstance(dim, Size) for dim in (*x.shape, *y.shape)):
+        return None
+    shape, first = x.spec.fixed_shape, axes[0]
+    depth = math.prod(shape[axis] for axis in axes)
+    limit = min(most, depth // DEPTH_BLOCK, depth * most // max(result.spec.size, 1))
+    parts = max((n for n in range(2, limit + 1) if shape[first] % n == 0), default=1)
+    was_split = first > 0 and shape[first - 1] > 1
+    if depth < MIN_DEPTH or parts == 1 or y.shape[first] != shape[first] or was_split:
+        return None
+    cut = (parts, shape[first] // parts)
+    factors = (f.reshape((*f.shape[:first], *cut, *f.shape[first + 1 :])) for f in (x, y))
+    return reduce_sum(contract(*factors, dim=tuple(axis + 1 for axis in axes)), dim=(first,))
+
+
+def depth_rules(is_gpu: bool) -> list[Rule]:
+    most = ENOUGH_BLOCKS if is_gpu else MOST_CPU_PARTS
+    contraction = Rule(
+        "split-depth",
+        contract(x, y),
+        lambda x, y, op, result: _split_contraction(x, y, op, result, most),
+    )
+    return [contraction, Rule("split-depth", matmul(x, y), _split)] if is_gpu else [contraction]

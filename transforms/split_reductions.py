@@ -20,7 +20,7 @@ from fluid.dialect.sizes import Size
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.patterns import variables
 from fluid.transforms.rules import Rule, apply_rules
-from fluid.transforms.split_depth import SPLIT_DEPTH
+from fluid.transforms.split_depth import depth_rules
 
 LARGE_ELEMENTS = 1 << 17
 ENOUGH_ROWS = 16
@@ -66,4 +66,4 @@ class SplitReductions(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         rules = [Rule(self.name, reduce(x), split) for reduce in REDUCTIONS]
-        apply_rules(function, rules if Machine.of(function).cpu else [*rules, SPLIT_DEPTH])
+        apply_rules(function, rules + depth_rules(is_gpu=Machine.of(function).cpu is None))

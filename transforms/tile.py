@@ -36,25 +36,29 @@ def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     annotate(op, lanes=(len(op.indexing.domain) - 2, lanes))
 
     vectors = min(ceil_div(columns, lanes), cpu.tile_vectors)
-    height = min(cpu.tile_rows * cpu.tile_vectors // vectors, 12)
+    height = min(cpu.tile_rows * cpu.tile_vectors // vectors, 16)
     if costs.cycles(op) < costs.HEAVY_CYCLES:
         # A power of two divides the row blocks that threads carry from kernel to kernel.
         height = 1 << int(math.log2(height))
+    else:
+        height = ceil_div(rows, ceil_div(rows, height))
     height, width = min(height, rows), vectors * lanes
 
-    block_depth, wide = min(depth, DEPTH_BLOCK), depth > LONG_DEPTH
+    # A block of a nested depth holds whole runs, which the innermost loop then takes one by one.
+    (run,) = op.indexing.reads[0].nested[:1] or (1,)
+    block_depth, wide = min(depth, max(DEPTH_BLOCK // run, 1) * run), depth > LONG_DEPTH
     block_rows, block_columns = ceil_div(rows, height) * height, ceil_div(columns, width) * width
     # The block of the left factor, and the partial sums, stay in the second-level cache.
-    if depth > DEPTH_BLOCK or rows * depth * itemsize > 2 * BLOCK_BYTES:
+    if depth > block_depth or rows * depth * itemsize > 2 * BLOCK_BYTES:
         block_rows = min(block_rows, ceil_div(BLOCK_ROWS, height) * height)
-    if depth > DEPTH_BLOCK:
+    if depth > block_depth:
         block_columns = min(block_columns, BLOCK_BYTES // (BLOCK_ROWS * itemsize * width) * width)
     is_scattered = (
         rhs.strides[-1] != width and block_depth * abs(rhs.strides[-1]) * itemsize > L1_BYTES
     )
     packs = rhs.strides[-2] != 1 or (is_scattered and rows >= 8 * height)
     packed = packs * width * ceil_div(block_depth, lanes) * lanes * itemsize
-    partials = (depth > DEPTH_BLOCK) * block_rows * block_columns * (8 if wide else itemsize)
+    partials = (depth > block_depth) * block_rows * block_columns * (8 if wide else itemsize)
     annotate(
         op,
         tile=(height, width),

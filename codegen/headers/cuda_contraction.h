@@ -4,9 +4,16 @@ template <typename T> INLINE T multiply_add(T a, T b, T c) {
     return (T)((uint64_t)a * (uint64_t)b + (uint64_t)c);
 }
 
+// Where step k of the depth lies. After each run of Length steps it starts again further on.
+template <int64_t Stride> INLINE int64_t along_depth(uint64_t k) { return (int64_t)k * Stride; }
+template <int64_t Stride, int64_t Length, int64_t... Rest> INLINE int64_t along_depth(uint64_t k) {
+    return (int64_t)(k % Length) * Stride + along_depth<Rest...>(k / Length);
+}
+
 // One factor's tile of Outer rows or columns by Step of the depth, on its way to shared memory.
 // Adjacent threads take adjacent addresses, whichever way the factor lies.
-template <typename T, int Outer, int Step, int64_t OuterStride, int64_t DepthStride> struct factor {
+template <typename T, int Outer, int Step, int64_t OuterStride, int64_t DepthStride, int64_t... Nested>
+struct factor {
     enum {
         outer = Outer,
         step = Step,
@@ -28,10 +35,10 @@ template <typename T, int Outer, int Step, int64_t OuterStride, int64_t DepthStr
 
     // What lies past an edge is zero.
     __device__ __forceinline__ void fetch(int64_t first, int64_t end, int64_t k0, int64_t depth) {
-        const T *const corner = data + first * OuterStride + k0 * DepthStride;
+        const T *const corner = data + first * OuterStride;
         const int outers = (int)least(end - first, Outer), steps = (int)least(depth - k0, Step);
         for_each([&](T &x, int o, int k) {
-            x = o < outers && k < steps ? corner[o * OuterStride + k * DepthStride] : (T)0;
+            x = o < outers && k < steps ? corner[o * OuterStride + along_depth<DepthStride, Nested...>(k0 + k)] : (T)0;
         });
     }
 

@@ -23,6 +23,7 @@ _IMAGE_AXES, _WINDOW_AXES = (2, 3), (4, 5)
 
 
 def _check(x: Value, w: Value, groups: int, *pairs: Extents, is_transposed: bool = False) -> None:
+    common_dtype(x.spec, w.spec, kinds="f")
     if x.rank != 4 or w.rank != 4:
         raise ArgumentError(f"expected an image and a filter of rank 4, not {x.spec} and {w.spec}")
     if groups < 1 or w.spec.fixed_shape[0] % groups:
@@ -230,8 +231,13 @@ def _pool2d_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) 
     cells = x.make(iota, size=math.prod(size), dtype=I32).reshape(size)
     is_largest = equal(windows, y.reshape(spot)) | isnan(windows)
     first = reduce_min(where(is_largest, cells, math.prod(size)), dim=_WINDOW_AXES, keep_dim=True)
-    # Testing the windows again makes the result lie in memory as they do.
-    chosen = where(is_largest & equal(cells, first), g.reshape(spot), 0)
+    # With each window axis beside its image axis, the result lies in memory as the image does.
+    beside = (0, 1, 2, 4, 3, 5)
+    cells, first, g = (
+        transpose(v, axis=beside)
+        for v in (cells.reshape((1, 1, 1, 1, *size)), first, g.reshape(spot))
+    )
+    chosen = transpose(where(equal(first, cells), g, 0), axis=beside)
     folded = fold(chosen, padded.shape, _IMAGE_AXES, settings["strides"], settings["dilations"])
     top, _, left, _ = image_paddings(settings["paddings"])
     height, width = x.spec.fixed_shape[2:]

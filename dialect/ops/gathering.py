@@ -62,7 +62,7 @@ def scatter_in_order(updates: Spec, index: Spec, *, axis: int, size: Dim) -> Spe
 
 @scatter_in_order.meaning
 def _scatter(updates: Array, index: Array, *, axis: int, size: int) -> Array:
-    places = list(np.indices(updates.shape, sparse=True))
+    places: list[Array] = list(np.indices(updates.shape, sparse=True))
     places[axis] = index.clip(0, max(size - 1, 0))
     shape = list(updates.shape)
     shape[axis] = size

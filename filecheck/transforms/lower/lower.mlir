@@ -1,7 +1,7 @@
 // RUN: fluid-opt %s --pass=lower | filecheck %s
 
 // CHECK-LABEL: @views_move_no_data
-// CHECK-NEXT:  %y = kernel.nest(%x, %b) over [2, 4] reads([2, 6] + 1, [1, 0]) writes([4, 1])
+// CHECK-NEXT:  %y = kernel.nest(%x, %b) over [4, 2] reads([6, 2] + 1, [0, 1]) writes([2, 1])
 // CHECK-NEXT:  ^bb0(%[[X:.*]]: f32, %[[B:.*]]: f32):
 // CHECK-NEXT:    %[[SUM:.*]] = arith.addf %[[X]], %[[B]] : f32
 // CHECK-NEXT:    kernel.yield(%[[SUM]])
