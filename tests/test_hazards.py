@@ -266,6 +266,35 @@ def test_index_out_of_range(jit, label):
     assert np.isfinite(step(whole(2, 4), np.array([0, 2])))
 
 
+@pytest.mark.parametrize("token", [5, -1])
+def test_token_out_of_range(jit, token):
+    model = nn.Sequential(nn.Embedding(5, 4), nn.Dropout())
+    opt = optim.Adam(model.parameters())
+    step = jit(lambda tokens: opt.minimize(model(tokens).sum()))
+    step(np.array([0, 4]))
+    before = all_state(opt), fluid.randomness.STATE.tolist()
+    with pytest.raises(fluid.IndexRangeError, match=r"argument tokens: .*\[0, 5\)"):
+        step(np.array([0, token]))
+    assert (all_state(opt), fluid.randomness.STATE.tolist()) == before
+
+
+@EITHER_WAY
+def test_frozen_randomness(jit, passes):
+    def masks(x):
+        x = fluid.tensor(x)
+        first, second = nn.dropout(x), nn.dropout(x)
+        return first, second, fluid.grad((first + 3 * second).sum(), x)
+
+    compiled, x, runs = jit(masks, passes=passes), np.ones(67, np.float32), []
+    for run in (compiled, compiled, masks):
+        fluid.seed(1)
+        runs.append(np.array([run(x) for _ in range(3)]))
+    first, second, grad = runs[0].swapaxes(0, 1)
+    assert len({mask.tobytes() for mask in (*first, *second)}) == 6
+    assert_array_equal(grad, first + 3 * second)
+    assert_array_equal(runs[1:], [runs[0]] * 2)
+
+
 def test_computed_index_out_of_range_after_an_assignment(jit):
     calls = nn.Parameter(np.float32(0))
 

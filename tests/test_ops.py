@@ -9,6 +9,7 @@ from fluid import nn
 from fluid.dialect.definition import DEFINITIONS
 
 DTYPES = [np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")]
+OWN_TYPE = ("cast", "constant", "random_bits", "arg_max", "arg_min")
 WHOLE = [0, 1, -1, 2, -2, 3, -3, 6, 7, -7, 30, -30]
 
 
@@ -40,7 +41,7 @@ def assert_right(case, dtype, operands, results):
             np.asarray(x) for x in (expected if isinstance(expected, tuple) else [expected])
         ]
         for found, wanted in zip(map(np.asarray, results), expected, strict=True):
-            keeps_type = case.name in ("cast", "constant") or wanted.dtype == bool
+            keeps_type = case.name in OWN_TYPE or wanted.dtype == bool
             wanted = wanted if keeps_type else wanted.astype(dtype)
             assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype), str(case)
             if case.name == "cast" and wanted.dtype.kind == "i":
