@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from math import inf
+from operator import mul
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -48,6 +51,22 @@ def _table(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     )
 
 
+def _reshapable_order(access: Access, old: Extents, new: Extents) -> list[int]:
+    """An order of the old axes, close to the one in memory, in which they reshape to the new."""
+    boundaries = set(accumulate(new, mul, initial=1))
+    groups: list[list[int]] = []
+    for axis, before in enumerate(accumulate(old[:-1], mul, initial=1)):
+        if before in boundaries and (old[axis] > 1 or not groups):
+            groups.append([])
+        groups[-1].append(axis)
+    closest = [min(filter(None, (abs(access.strides[a]) for a in g)), default=inf) for g in groups]
+    return [
+        axis
+        for _, group in sorted(zip(closest, groups, strict=True), key=lambda g: -g[0])
+        for axis in group
+    ]
+
+
 def _view(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     view, before = lowering.view(op.operands[0]), value_spec(op.operands[0])
     shape, index_map = before.fixed_shape, op.definition.index_map
@@ -58,8 +77,8 @@ def _view(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
         return result
 
     if restated(view.access) is None:
-        order = memory_order([view])
-        view = lowering.copy(view, before, order if restated(Access.in_order(shape, order)) else ())
+        order = _reshapable_order(view.access, shape, spec.fixed_shape)
+        view = lowering.copy(view, before, order)
     access = restated(view.access)
     assert access is not None
     return view.through(access)

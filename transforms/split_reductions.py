@@ -41,8 +41,14 @@ def split(x: Value, op: FluidOp, result: Value) -> Value | None:
     outer, length, inner = map(
         math.prod, (shape[:first], shape[first : last + 1], shape[last + 1 :])
     )
-    if outer >= ENOUGH_ROWS or length != math.prod(shape[axis] for axis in axes):
+    if outer >= ENOUGH_ROWS:
         return None
+    if length != math.prod(shape[axis] for axis in axes):
+        # Such as a channel's sum over a batch of images: each image's, and then theirs.
+        if result.spec.size >= BLOCK_ELEMENTS:
+            return None
+        each = reduce(x, dim=tuple(axes[1:]), keep_dim=True)
+        return reduce(each, dim=(first,)).reshape(result.shape)
     wanted = max(BLOCK_ELEMENTS // inner, MIN_BLOCK_ROWS)
     if length < 4 * wanted:
         return None
