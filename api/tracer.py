@@ -6,12 +6,13 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
+from fluid import archive, randomness
 from fluid.arrays import working_dtype
 from fluid.caller import user_line
 from fluid.dialect.attributes import tensor_type
@@ -21,8 +22,13 @@ from fluid.dialect.operation import create
 from fluid.dialect.signature import Persistable, Signature, set_name
 from fluid.dialect.spec import Array, Spec
 from fluid.dialect.syntax import source_location, to_text
-from fluid.runtime.storage import Borrowed, Storage
+from fluid.parameter import Buffer, Parameter
+from fluid.runtime.storage import LOCK, Borrowed, Storage
 from fluid.tape import Node, Step
+
+# What a persistable is to a module. The random state belongs to the process, and is not saved.
+Role: TypeAlias = Literal["parameter", "frozen", "buffer", "random_state"]
+ROLES = get_args(Role)
 
 
 @dataclass(eq=False)
@@ -33,9 +39,31 @@ class Program:
     feeds: list[str]
     fetches: list[str]
     persistables: dict[str, Storage]
+    roles: dict[str, Role]
 
     def __str__(self) -> str:
         return to_text(self.module)
+
+    def save(self, path: archive.PathLike) -> None:
+        """Writes it, with its persistables' values, for `fluid.load` and `fluid.compile`."""
+        with LOCK:
+            tensors = {
+                f"persistable.{name}": storage.read()
+                for name, storage in self.persistables.items()
+                if self.roles[name] != "random_state"
+            }
+        # The generic form does not depend on any op's own syntax.
+        contents = {"mlir": to_text(self.module, generic=True), "roles": self.roles}
+        archive.write(path, "program", contents, tensors)
+
+
+def role_of(owner: object) -> Role:
+    """The role of a persistable that was read from this variable or array."""
+    if owner is randomness.STATE:
+        return "random_state"
+    if not isinstance(owner, Parameter) or isinstance(owner, Buffer):
+        return "buffer"
+    return "parameter" if owner.requires_grad else "frozen"
 
 
 def _identifier(name: str) -> str:
@@ -119,13 +147,14 @@ class Trace:
                     yield name
 
         persistables, storages, unnamed = [], {}, fresh("captured_")
+        roles: dict[str, Role] = {}
         names = {name: None for _, _, name, _ in self.captured.values() if name}
         taken.update(map(_identifier, names))
-        for key, (_, storage, name, node) in self.captured.items():
+        for key, (owner, storage, name, node) in self.captured.items():
             name = next(fresh(f"{name}_")) if name in storages else name or next(unnamed)
             update = self.assigned[key].payload if key in self.assigned else None
             persistables.append(Persistable(name, node.payload, update))
-            storages[name] = storage
+            storages[name], roles[name] = storage, role_of(owner)
             set_name(node.payload, _identifier(name))
         returned = [node.payload for node in fetches]
         temporaries = [result for op in self.block.ops for result in op.results]
@@ -141,4 +170,4 @@ class Trace:
         feed_names, fetch_names = (
             [v.name_hint or "" for v in part] for part in (self.feeds, returned)
         )
-        return Program(ModuleOp([function]), feed_names, fetch_names, storages)
+        return Program(ModuleOp([function]), feed_names, fetch_names, storages, roles)

@@ -21,6 +21,10 @@ class TraceError(FluidError):
     """Python code did something that a trace cannot record."""
 
 
+class FileError(FluidError, OSError):
+    """A checkpoint or a saved program cannot be written or read, is damaged, or does not fit."""
+
+
 class BuildError(FluidError):
     """Generated code could not be built, cached or loaded."""
 

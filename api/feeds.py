@@ -1,0 +1,62 @@
+"""Matching a call's arguments to the feeds of a program that already exists."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fluid.dialect.attributes import value_spec
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.signature import Signature, entry_function
+from fluid.dialect.sizes import Size
+from fluid.dialect.spec import Spec
+from fluid.tracer import Program
+
+
+class Feeds:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        values = Signature(entry_function(program.module)).feeds
+        self.specs = dict(zip(program.feeds, map(value_spec, values), strict=True))
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments, in the order of the feeds."""
+        given = {**dict(zip(self.specs, args, strict=False)), **kwargs}
+        if len(args) + len(kwargs) != len(self.specs) or given.keys() != self.specs.keys():
+            found = ", ".join([f"{len(args)} by position", *kwargs])
+            raise ArgumentError(
+                f"expected the arguments ({', '.join(self.specs)}), but got {found}"
+            )
+        return {name: given[name] for name in self.specs}
+
+    def sizes(self, found: Mapping[str, Spec]) -> dict[str, int]:
+        """Checks the arguments' shapes, and gives the value that they imply for each named size."""
+
+        def mismatch(name: str) -> ArgumentError:
+            spec = self.specs[name]
+            return ArgumentError(f"argument {name}: expected {spec}, but found {found[name]}")
+
+        sizes: dict[str, int] = {}
+        for name, spec in self.specs.items():
+            if len(found[name].shape) != len(spec.shape):
+                raise mismatch(name)
+            for dim, actual in zip(spec.shape, found[name].fixed_shape, strict=True):
+                if isinstance(dim, Size) and str(dim).isidentifier():
+                    sizes.setdefault(str(dim), actual)
+        for name, spec in self.specs.items():
+            expected = tuple(d.substitute(sizes) if isinstance(d, Size) else d for d in spec.shape)
+            if found[name].shape != expected:
+                raise mismatch(name)
+        return sizes
+
+    def specialized(self, sizes: Mapping[str, int]) -> Program:
+        if not sizes:
+            return self.program
+        from fluid.transforms.specialize import specialize
+
+        function = entry_function(self.program.module).clone()
+        specialize(function, sizes)
+        return replace(self.program, module=ModuleOp([function]))
