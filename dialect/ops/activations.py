@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from fluid.dialect.definition import Value, composite, elementwise
 from fluid.dialect.ops.reductions import reduce_max, reduce_sum
@@ -105,11 +106,23 @@ def mish(x: Value) -> Value:
     return x * tanh(softplus(x))
 
 
+def _normal_cdf(x: Value) -> Value:
+    return (1 + erf(x * math.sqrt(0.5))) * 0.5
+
+
 @elementwise
 def gelu(x: Value, *, approximate: bool = False) -> Value:
     if approximate:
         return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
-    return x * 0.5 * (1 + erf(x * math.sqrt(0.5)))
+    return x * _normal_cdf(x)
+
+
+@gelu.gradient
+def _gelu_gradient(index: int, g: Value, y: Value, x: Value, *, approximate: bool) -> Any:
+    """Keeps two tensors from the forward pass, where the default would keep three."""
+    if approximate:
+        return NotImplemented
+    return g * (_normal_cdf(x) + x * exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi)))
 
 
 @elementwise
