@@ -168,9 +168,8 @@ class Contraction(Body):
         vectors, count = -(-width // lanes), f"{width} - j * {lanes}" if width % lanes else lanes
         lhs_row, lhs_depth = self.lhs.strides[self.row :: 2]
         rhs_depth = self.width if self.packs else self.rhs.strides[self.inner]
-        out(
-            f"const {self.scalar} *const a = {self.factor(0, k='0') if self.lhs.nested else self.factor(0)};"
-        )
+        left = self.factor(0, k="0") if self.lhs.nested else self.factor(0)
+        out(f"const {self.scalar} *const a = {left};")
         out(f"const {self.scalar} *const b = {'packed' if self.packs else self.factor(1)};")
         out(f"{vector} sum[{height}][{vectors}], right[{vectors}];")
         with self.cells(height, vectors):

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from op_cases import CASES, FAMILIES, LENGTH, Case
+from op_cases import CASES, FAMILIES
+from op_cases.case import LENGTH, Case
 
 import fluid
 from fluid import nn

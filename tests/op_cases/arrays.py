@@ -1,64 +1,20 @@
-"""Applications of every op, each with an independent account of its result."""
+"""Cases of the ops that NumPy has too."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-import fluid
-from fluid import tape
-from fluid.dialect.definition import DEFINITIONS
 from fluid.dialect.ops.constants import Dense
 
-# Odd, and longer than a vector. A column against a row of this length meets every pair of values.
-LENGTH = 19
-ROW, COLUMN = (LENGTH,), (LENGTH, 1)
-# Stands for the element type under test, among settings.
-DTYPE = object()
-
-
-class Case(NamedTuple):
-    """An operand is a shape, to be filled with the type under test, or else an array."""
-
-    name: str
-    kinds: str
-    operands: tuple
-    oracle: Callable
-    settings: dict
-
-    def __str__(self):
-        shapes = [x if isinstance(x, tuple) else x.shape for x in self.operands]
-        return f"{self.name}{shapes} {self.settings}"
-
-    def __call__(self, tensors, dtype):
-        settings = {k: np.dtype(dtype) if v is DTYPE else v for k, v in self.settings.items()}
-        nodes = tape.apply(DEFINITIONS[self.name], [x.node for x in tensors], settings)
-        return [fluid.Tensor(node) for node in nodes]
-
-
-def case(name, kinds, operands, oracle, **settings):
-    return Case(name, kinds, tuple(operands), oracle, settings)
-
-
-def in_torch(function, **options):
-    return lambda *arrays: function(*map(torch.tensor, arrays), **options).numpy()
+from .case import COLUMN, DTYPE, LENGTH, ROW, case, in_torch, log_softmax, softmax
 
 
 def divide(x, y):
     if x.dtype.kind == "f":
         return x / y
     return x // y + ((x % y != 0) & ((x < 0) != (y < 0)))
-
-
-def softmax(x, axis):
-    return in_torch(torch.softmax, dim=axis)(x)
-
-
-def log_softmax(x, axis):
-    return in_torch(torch.log_softmax, dim=axis)(x)
 
 
 UNARY = {
@@ -257,143 +213,6 @@ def constants():
     yield case("empty", "fib", [], lambda: np.empty((2, 0)), shape=(2, 0), dtype=DTYPE)
 
 
-def losses():
-    name = "softmax_with_cross_entropy"
-
-    def hard(axis, ignore_index=-100):
-        def oracle(x, labels):
-            labels = labels.reshape(np.delete(x.shape, axis)).astype(np.int64)
-            rows = in_torch(F.cross_entropy, reduction="none", ignore_index=ignore_index)
-            return softmax(x, axis), np.expand_dims(rows(np.moveaxis(x, axis, 1), labels), axis)
-
-        return oracle
-
-    def soft(x, labels):
-        return softmax(x, -1), -(labels * log_softmax(x, -1)).sum(-1, keepdims=True)
-
-    def picked(x, labels):
-        return in_torch(F.nll_loss, reduction="none", ignore_index=2)(x, labels)[:, None]
-
-    def given(p, labels):
-        return p, -np.log(np.take_along_axis(p, labels, 1))
-
-    yield case(name, "f", [(4, LENGTH), np.array([[18], [0], [-100], [7]])], hard(1))
-    yield case(name, "f", [(3, 4), np.array([1, 2, 3], np.int32)], hard(1, 2), ignore_index=2)
-    yield case(name, "f", [(2, 3, 2), np.array([[[0, 2]], [[1, 1]]])], hard(1), axis=1)
-    yield case(name, "f", [(0, 3), np.zeros((0, 1), int)], hard(1))
-    yield case(name, "f", [(3, 5), (3, 5)], soft, soft_label=True)
-    yield case(name, "f", [(3, 4), np.array([[3], [0], [1]])], given, use_softmax=False)
-    yield case("nll_loss", "f", [(3, LENGTH), np.array([18, 2, 0])], picked, ignore_index=2)
-
-
-def norms():
-    def standardised(x, axes, scale=1, bias=0):
-        mean, variance = x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
-        y = (x - mean) / np.sqrt(variance + 1e-5) * scale + bias
-        return y, mean.squeeze(axes), variance.squeeze(axes)
-
-    def layer(x, *affine):
-        return standardised(x, (1, 2), *(each.reshape(x.shape[1:]) for each in affine))
-
-    def rms(x, scale=1):
-        inverse = 1 / np.sqrt((x * x).mean(-1) + 1e-6)
-        return x * inverse[..., None] * scale, inverse
-
-    def group(x, *affine):
-        affine = (each.reshape(2, 2, 1) for each in affine)
-        y, *statistics = standardised(x.reshape(2, 2, 2, 3), (2, 3), *affine)
-        return y.reshape(x.shape), *statistics
-
-    def group_last(x):
-        y, *statistics = group(x.mT)
-        return y.mT, *statistics
-
-    def training(x, scale, bias, old_mean, old_variance):
-        y, mean, variance = standardised(x, (0, 2), scale[:, None], bias[:, None])
-        running = 0.9 * old_mean + 0.1 * mean, 0.9 * old_variance + 0.1 * variance
-        return y, *running, mean, 1 / np.sqrt(variance + 1e-5)
-
-    def testing(x, scale, bias, mean, variance):
-        inverse = 1 / np.sqrt(variance + 1e-5)
-        return (x - mean) * inverse * scale + bias, mean, variance, mean, inverse
-
-    def first(x):
-        return standardised(x, (-1,))
-
-    yield case("layer_norm", "f", [(2, 2, 3), (6,), (2, 3)], layer)
-    yield case("layer_norm", "f", [(2, 2, LENGTH)], first, begin_norm_axis=2)
-    yield case("layer_norm", "f", [(0, 3)], first)
-    yield case("rms_norm", "f", [(3, LENGTH), ROW], rms)
-    yield case("rms_norm", "f", [(2, 2, 3)], rms, begin_norm_axis=-1)
-    yield case("group_norm", "f", [(2, 4, 3), (4,), (4,)], group, groups=2)
-    yield case("group_norm", "f", [(2, 3, 4)], group_last, groups=2, data_layout="NHWC")
-    operands = [(2, 3, 3), (3,), (3,), (3,), np.array([0.5, 1, 2])]
-    yield case("batch_norm", "f", operands, training)
-    yield case("batch_norm", "f", operands, testing, is_test=True, data_layout="NHWC")
-
-
-def attention():
-    def oracle(q, k, v, mask=0.0, causal=False):
-        scores = q @ k.mT / 2
-        is_bool = np.asarray(mask).dtype == bool
-        scores = np.where(mask, scores, -np.inf) if is_bool else scores + mask
-        scores = np.where(np.tri(*scores.shape[-2:]), scores, -np.inf) if causal else scores
-        sees_nothing = (scores == -np.inf).all(-1, keepdims=True)
-        return np.where(sees_nothing, 0, softmax(scores, -1)) @ v
-
-    qkv, seen = [(2, 3, 2), (2, 4, 2), (2, 4, 3)], np.tri(3, 4, -1, bool)
-    causal = {"scale": 0.5, "causal": True}
-    yield case("attention", "f", [*qkv, (3, 4)], lambda *x: oracle(*x, causal=True), **causal)
-    yield case("attention", "f", [(2, 3, 2), (4, 2), (1, 4, 3), seen], oracle, scale=0.5)
-    yield case("attention", "f", [(3, 2), (0, 2), (0, 3)], oracle, scale=0.5)
-
-
-def updates():
-    rate, powers = np.array([0.1]), [np.array([0.8**3]), np.array([0.95**3])]
-    squares = np.linspace(0, 2, LENGTH)
-    adam_settings = {"beta1": 0.8, "beta2": 0.95, "epsilon": 0.01}
-
-    def momentum(nesterov=False, decay=0, rescale=1):
-        def oracle(p, g, v, lr):
-            g = g * rescale + decay * p if decay else g * rescale
-            v = 0.9 * v + g
-            return p - lr * (g + 0.9 * v if nesterov else v), v
-
-        return oracle
-
-    def adam(decay=0, ratio=1, sections=(LENGTH,)):
-        def oracle(p, g, lr, m, v, b1, b2):
-            m, v, lr = 0.8 * m + 0.2 * g, 0.95 * v + 0.05 * g * g, lr * ratio
-            c1, c2 = np.repeat(1 - b1, sections), np.repeat(1 - b2, sections)
-            p = p * (1 - lr * decay) - lr * (m / c1) / (np.sqrt(v / c2) + 0.01)
-            return p, m, v, b1 * 0.8, b2 * 0.95
-
-        return oracle
-
-    yield case("sgd", "f", [(3, 5), (3, 5), rate], lambda p, g, lr: p - lr * g)
-    yield case("sgd", "f", [(0,), (0,), rate], lambda p, g, lr: p)
-    operands = [(3, 5), (3, 5), (3, 5), rate]
-    yield case("momentum", "f", operands, momentum(), mu=0.9, regularization_coeff=0.3)
-    yield case(
-        "momentum",
-        "f",
-        operands,
-        momentum(nesterov=True, decay=0.3, rescale=0.5),
-        mu=0.9,
-        use_nesterov=True,
-        regularization_method="l2_decay",
-        regularization_coeff=0.3,
-        rescale_grad=0.5,
-    )
-    operands = [ROW, ROW, rate, ROW, squares, *powers]
-    yield case("adam", "f", operands, adam(), **adam_settings)
-    yield case("adamw", "f", operands, adam(), coeff=0.3, **adam_settings)
-    decaying = {"coeff": 0.3, "with_decay": True, "lr_ratio": 0.5}
-    yield case("adamw", "f", operands, adam(0.3, 0.5), **decaying, **adam_settings)
-    operands = [*operands[:5], np.array([0.8, 0.8**5]), np.array([0.95, 0.95**5])]
-    yield case("adam", "f", operands, adam(sections=(7, 12)), sections=(7, 12), **adam_settings)
-
-
 def gathering():
     rows, each = np.array([[2], [0], [2], [3]], np.int32), np.array([[1, 0, 3], [1, 3, 3]])
 
@@ -434,33 +253,6 @@ def windows():
         yield case("unfold", "fib", [(6, 2)], unfolded(step, dilation), **settings)
 
 
-def images():
-    def direct(x, w, strides=(1, 1), paddings=(0, 0), dilations=(1, 1), groups=1):
-        whole = in_torch(
-            F.conv2d, stride=strides, padding=paddings, dilation=dilations, groups=groups
-        )
-        return whole(x.astype(float), w.astype(float))
-
-    image = (2, 4, 5, 4)
-    for shape, settings in (
-        ((3, 4, 2, 3), {}),
-        ((4, 2, 3, 2), {"strides": (2, 1), "paddings": (1, 0), "dilations": (1, 2), "groups": 2}),
-        ((4, 1, 2, 2), {"groups": 4}),
-    ):
-        yield case("conv2d", "f", [image, shape], partial(direct, **settings), **settings)
-    transposed = in_torch(F.conv_transpose2d, stride=(2, 1), padding=(1, 0), output_padding=(1, 0))
-    settings = {"strides": (2, 1), "paddings": (1, 0), "output_padding": (1, 0)}
-    yield case("conv2d_transpose", "f", [(1, 2, 3, 2), (2, 3, 2, 2)], transposed, **settings)
-    for kind, pool in (
-        ("max", F.max_pool2d),
-        ("avg", partial(F.avg_pool2d, count_include_pad=False)),
-    ):
-        for size, stride, edge in ((2, 2, 0), (3, 1, 1)):
-            oracle = in_torch(pool, kernel_size=size, stride=stride, padding=edge)
-            settings = {"ksize": (size,) * 2, "strides": (stride,) * 2, "paddings": (edge,) * 2}
-            yield case("pool2d", "f", [(1, 2, 5, 4)], oracle, pooling_type=kind, **settings)
-
-
 def scans():
     def from_the_end(x):
         return np.cumsum(x[::-1], 0, x.dtype)[::-1]
@@ -488,25 +280,3 @@ def hashed(state):
     narrow = (16, 15, 16, 0x7FEB352D, 0x846CA68B)
     once = mix(np.arange(LENGTH, dtype=np.uint32) + stream.astype(np.uint32), *narrow)
     return (mix(once ^ (stream >> 32).astype(np.uint32), *narrow) + once).view(np.int32)
-
-
-FAMILIES = {
-    family.__name__: list(family())
-    for family in (
-        scalar_functions,
-        fluid_axis,
-        reductions,
-        products,
-        views,
-        constants,
-        losses,
-        norms,
-        attention,
-        updates,
-        scans,
-        gathering,
-        windows,
-        images,
-    )
-}
-CASES = [case for family in FAMILIES.values() for case in family]
