@@ -29,6 +29,9 @@ SET = {
     # cuBLAS then keeps to f32, whoever calls it.
     "NVIDIA_TF32_OVERRIDE": "0",
 }
+# By default glibc gives large blocks back to the system, and a peer faults them in again on each
+# step, which can double its time. Memory is measured without this.
+KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 ROOT = Path(__file__).parent.parent
 EMULATOR = ROOT / "tests" / "cuda_shim" / "nvcc"
 
@@ -40,10 +43,10 @@ class BenchmarkError(Exception):
 class Worker:
     """A `benchmarks.worker` process. With `cache`, the engine keeps its compiled code there."""
 
-    def __init__(self, setup: Setup, cache: str | None = None) -> None:
+    def __init__(self, setup: Setup, cache: str | None = None, keeps_heap: bool = False) -> None:
         self.setup = setup
         environment = {name: value for name, value in os.environ.items() if name not in UNSET}
-        environment |= SET
+        environment |= SET | (KEEP_HEAP if keeps_heap else {})
         if setup.is_rehearsal:
             environment["NVCC"] = str(EMULATOR)
         if cache and (variable := ENGINES[setup.engine].cache_variable):

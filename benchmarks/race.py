@@ -29,7 +29,7 @@ def race(
     if not workloads or not setups:
         return
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(setup)) for setup in setups]
+        workers = [stack.enter_context(Worker(setup, keeps_heap=True)) for setup in setups]
         for workload in workloads:
             with progress(f"{workload.name}: compiling"):
                 _load(workload, workers)

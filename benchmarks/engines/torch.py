@@ -50,8 +50,6 @@ def train(workload: Training, setup: Setup) -> Step:
 
     if setup.engine == "torch":
         step = _eager_step(workload, loss_of, parameters, statistics, setup)
-    elif "model" in setup.variant:
-        step = _eager_step(workload, _compile(loss_of, setup), parameters, statistics, setup)
     else:
         step = _compile(_traceable_step(workload, loss_of, parameters, statistics, setup), setup)
 
