@@ -34,7 +34,7 @@ class Archive(NamedTuple):
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a path, not a {type(path).__name__}")
-    return Path(path).expanduser()
+    return Path(path)
 
 
 def is_archive(path: PathLike) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -16,6 +16,7 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import DType
+from fluid.dialect.syntax import parse
 from fluid.feeds import Feeds
 from fluid.nn.module import Module
 from fluid.parameter import Buffer, Parameter
@@ -24,10 +25,15 @@ from fluid.tensors import Tensor, TensorLike, tensor
 from fluid.tracer import Program
 
 
-class _SharedFeeds(Feeds):
-    def __deepcopy__(self, memo: object) -> Self:
-        # The IR never changes, and a copy of an op's definition would be another op.
-        return self
+class _Graph(Feeds):
+    """A program without its storage. Copies go by text, since a copied op would be another op."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _parsed, (str(self.program), self.program.feeds, self.program.fetches)
+
+
+def _parsed(text: str, feeds: list[str], fetches: list[str]) -> _Graph:
+    return _Graph(Program(parse(text), feeds, fetches, {}, {}))
 
 
 def _converted(name: str, data: TensorLike, dtype: DType) -> Tensor:
@@ -54,7 +60,7 @@ class Loaded(Module):
             for name, storage in program.persistables.items()
             if program.roles[name] != "random_state"
         }
-        self._feeds = _SharedFeeds(replace(program, persistables={}))
+        self._feeds = _Graph(replace(program, persistables={}))
 
     def _own(self) -> Iterator[tuple[str, Module | Parameter]]:
         return ((name.removeprefix("persistables."), member) for name, member in super()._own())

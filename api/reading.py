@@ -34,7 +34,7 @@ def read_program(source: archive.PathLike, persistables: Mapping[str, Any] | Non
     values, name = dict(persistables or {}), os.fspath(source)
     if isinstance(source, str) and "{" in source and not os.path.isfile(source):
         return _bound(syntax.parse(source.removeprefix("\ufeff")), values)
-    if name.endswith(".safetensors") or archive.is_archive(source):
+    if name.endswith((".fluid", ".safetensors")) or archive.is_archive(source):
         return _saved_program(name, values)
     return _bound(syntax.parse(syntax.read(Path(source)), name), values)
 

@@ -364,6 +364,7 @@ def _mlir(old, new):
 @pytest.mark.parametrize(
     ("flaw", "message"),
     [
+        (_bytes(lambda data: data[:5]), "truncated: it ends in its header"),
         (_bytes(lambda data: data[:-1]), "truncated in tensor 'persistable.w'"),
         (_edit(lambda _, tensors: tensors.clear()), "no tensor 'persistable.w'"),
         (_edit(lambda _, t: t.update({"persistable.w": X[0]})), "'persistable.w': expected f32"),
