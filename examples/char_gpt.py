@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -45,13 +46,13 @@ class Gpt(nn.Module):
 
 def read(path: Path, encoding: str) -> str:
     try:
-        text = path.read_text(encoding)
+        text = unicodedata.normalize("NFC", path.read_text(encoding))
     except UnicodeError as error:
         sys.exit(f"{path}: {error}. Give its encoding, as in --encoding utf-16 or cp1252.")
     except (OSError, LookupError) as error:
         sys.exit(f"{path}: {error}")
     if "\0" in text:
-        sys.exit(f"{path} is not {encoding} text. Give its encoding, as in --encoding utf-16-le.")
+        sys.exit(f"{path} has NUL characters. If it is UTF-16 text, pass --encoding utf-16-le.")
     if len(text) <= CONTEXT:
         sys.exit(f"{path} has {len(text)} characters, and needs more than {CONTEXT}.")
     return text
@@ -60,7 +61,7 @@ def read(path: Path, encoding: str) -> str:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("file", type=Path, help="plain text, such as a book")
 parser.add_argument("--encoding", default="utf-8-sig", help="of the file (default: UTF-8)")
-parser.add_argument("--steps", type=int, default=2000, help="to train for (default: 2000)")
+parser.add_argument("--steps", type=int, default=1500, help="to train for (default: 1500)")
 arguments = parser.parse_args()
 if (steps := arguments.steps) < 1:
     parser.error("--steps must be positive")
