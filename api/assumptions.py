@@ -117,6 +117,9 @@ class Assumptions:
             holds(self._attributes(holder), _items(before)) for holder, before in self._snapshots
         )
 
+    def hold_for_one_call(self) -> None:
+        self.conditions[f"next({self.constant(iter([True]))}, False)"] = None
+
     def constant(self, value: object) -> str:
         self.namespace[name := f"c{id(value):x}"] = value
         return name

@@ -131,7 +131,9 @@ def trace(
 ) -> Program:
     """Records what `function` does with arguments like `examples`. It changes no state."""
     call = Call(_positional_names(function), examples, {})
-    return call.trace(function, (feed_prefix, fetch_prefix, tmp_prefix))[0]
+    program, _, recording = call.trace(function, (feed_prefix, fetch_prefix, tmp_prefix))
+    recording.changes.undo()
+    return program
 
 
 class Jitted(NativeFunction):
@@ -156,14 +158,20 @@ class Jitted(NativeFunction):
 
     def _variant(self, call: Call) -> Variant:
         program, results, recording = call.trace(self._function, PREFIXES)
-        if recording.left_tensors:
-            # Keeping an activation is harmless. Reading it on the next call is not, and raises.
-            call.trace(self._function, PREFIXES)
+        repeats = True
+        if recording.left_tensors or recording.changes:
+            # What the function left behind may matter to its next call, so that is rehearsed.
+            # Keeping an activation is harmless. Reading it again is not, and raises.
+            next_program, _, rehearsal = call.trace(self._function, PREFIXES)
+            rehearsal.changes.undo()
+            repeats = not recording.changes or str(next_program) == str(program)
         fixed = [kind.value for kind in call.kinds.values() if isinstance(kind, Fixed)]
         borrowed = [s.array for s in program.persistables.values() if isinstance(s, Borrowed)]
         assumptions = Assumptions(
             [self._function, *fixed, *recording.participants.values()], borrowed
         )
+        if not repeats:
+            assumptions.hold_for_one_call()
         return Variant(program, self.options, call.kinds, results, assumptions)
 
 

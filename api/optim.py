@@ -95,6 +95,21 @@ class _States(dict[Parameter, dict[str, Parameter]]):
     """Each parameter's state. It changes only along with a group or its settings."""
 
 
+def _setting(name: str) -> Any:
+    """An optimizer's attribute that reads the first group's setting, and sets every group's."""
+
+    def read(self: Optimizer) -> Any:
+        if name not in self.param_groups[0]:
+            raise AttributeError(name)
+        return self.param_groups[0][name]
+
+    def write(self: Optimizer, value: Any) -> None:
+        for group in self.param_groups:
+            group[name] = value
+
+    return property(read, write)
+
+
 class Optimizer(Watched):
     """`clip_value` bounds each gradient element; `clip_norm` then bounds their joint L2 norm.
 
@@ -165,26 +180,29 @@ class Optimizer(Watched):
         def __getattr__(self, name):
             raise hints.missing(type(self).__name__, name)
 
-    @property
-    def lr(self) -> Any:
-        """The first group's learning rate. Setting it sets every group's, without a compile."""
-        return self.param_groups[0]["lr"]
-
-    @lr.setter
-    def lr(self, value: TensorLike) -> None:
-        for group in self.param_groups:
-            group["lr"] = value
+    lr, weight_decay = _setting("lr"), _setting("weight_decay")
+    momentum, nesterov = _setting("momentum"), _setting("nesterov")
+    betas, eps = _setting("betas"), _setting("eps")
 
     def minimize(self, loss: Tensor) -> None:
         """One step down `loss`. A parameter that it does not reach stays put, state and all."""
-        self.apply_gradients(functions.gradients(loss, list(self.state)))
+        self.apply_gradients(self._gradients(loss))
+
+    def _gradients(self, loss: Tensor) -> list[Tensor | None]:
+        grads = functions.gradients(loss, list(self.state))
+        if all(g is None for g in grads) and any(p.requires_grad for p in self.state):
+            raise ArgumentError(
+                "the loss reaches none of the optimizer's parameters. A jitted function that is "
+                "called eagerly gives NumPy arrays, which have no gradient: jit the whole step"
+            )
+        return grads
 
     def accumulate(self, loss: Tensor) -> None:
         """Keeps the gradients of `loss`, for the next step to add to its own."""
         self._take_part()
         if not self._accumulates:
             raise ArgumentError("accumulate needs an optimizer that was made with accumulates=True")
-        grads = self._by_parameter(functions.gradients(loss, list(self.state)))
+        grads = self._by_parameter(self._gradients(loss))
         for p, total in {p: self._accumulated(p) + g for p, g in grads.items()}.items():
             self.state[p][_SUM].assign(total)
             self.state[p][_HAS_SUM].assign(True)

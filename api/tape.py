@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Settings, Value
-from fluid.dialect.errors import TraceError
+from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.ops.views import reshape
 from fluid.dialect.spec import Array, Spec, spec_of
 
@@ -57,6 +57,11 @@ class Node(Value):
     @staticmethod
     def leaf(array: Array, source: object = None) -> Node:
         return Node(Step([array], [spec_of(array).checked()], source=source, recorder=None))
+
+    @staticmethod
+    def opaque(array: Array, operands: Sequence[Node], maker: str) -> Node:
+        """An eager value that something other than an op computed. It refuses a gradient."""
+        return Node(Step([array], [spec_of(array).checked()], None, operands, {"maker": maker}))
 
     @property
     def payload(self) -> Any:
@@ -113,7 +118,11 @@ def _history(outputs: Sequence[Node], since: int) -> list[Step]:
 def _pull_back(
     step: Step, grads: Sequence[Value | None], wanted: list[int]
 ) -> Sequence[Value | None]:
-    assert step.op is not None
+    if step.op is None:
+        raise ArgumentError(
+            f"{step.settings['maker']} has no gradient; use fluid's functions, "
+            "or detach() its result to treat it as a constant"
+        )
     if rule := step.op.pullback:
         grad, result = (grads[0], Node(step)) if len(grads) == 1 else (grads, step.results)
         settings = {**step.op.defaults, **step.settings}

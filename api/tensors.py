@@ -88,7 +88,10 @@ class Tensor:
 
     def numpy(self) -> Array:
         """A copy of the elements."""
-        return self._elements("use fluid.where, or return it from the function")
+        return self._elements(
+            "use fluid.where, or return it from the function. "
+            "A Python float argument is traced too, unless functools.partial binds it"
+        )
 
     def _elements(self, advice: str) -> Array:
         if RECORDER.get():

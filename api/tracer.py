@@ -25,6 +25,7 @@ from fluid.dialect.syntax import source_location, to_text
 from fluid.parameter import Buffer, Parameter
 from fluid.runtime.storage import LOCK, Borrowed, Storage
 from fluid.tape import Node, Step
+from fluid.watched import Changes
 
 # What a persistable is to a module. The random state belongs to the process, and is not saved.
 Role: TypeAlias = Literal["parameter", "frozen", "buffer", "random_state"]
@@ -83,6 +84,7 @@ class Trace:
         # Modules and optimizers that took part, and whether one was left holding a traced tensor.
         self.participants: dict[int, object] = {}
         self.left_tensors = False
+        self.changes = Changes()
 
     def _argument(self, spec: Spec, source: object = None) -> Node:
         value = self.block.insert_arg(tensor_type(spec.checked()), len(self.block.args))

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any, Self
+
+import numpy as np
+
 from fluid.dialect.errors import TraceError
 from fluid.runtime.storage import invalidate
 from fluid.tape import RECORDER
 from fluid.tensors import Tensor
+
+_ABSENT = object()
 
 
 def is_traced(value: object) -> bool:
@@ -13,8 +19,41 @@ def is_traced(value: object) -> bool:
     return type(value) is Tensor and value._node.step.recorder is not None
 
 
+class Changes:
+    """The modes, numbers and strings that traced code set on watched objects older than itself."""
+
+    def __init__(self) -> None:
+        self.made: dict[int, Watched] = {}
+        self._before: dict[tuple[int, str], tuple[Watched, object]] = {}
+
+    def note(self, holder: Watched, name: str, value: object) -> None:
+        if id(holder) not in self.made and isinstance(value, int | float | str | np.generic):
+            self._before.setdefault((id(holder), name), (holder, getattr(holder, name, _ABSENT)))
+
+    def __bool__(self) -> bool:
+        """Whether any is left with another value than it had."""
+        return any(
+            getattr(holder, name, _ABSENT) is not old
+            for (_, name), (holder, old) in self._before.items()
+        )
+
+    def undo(self) -> None:
+        for (_, name), (holder, old) in self._before.items():
+            if old is _ABSENT:
+                vars(holder).pop(name, None)
+            else:
+                vars(holder)[name] = old
+            invalidate()
+
+
 class Watched:
     """Announces each change, so that calls need not compare its attributes until there is one."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        if trace := RECORDER.get():
+            trace.changes.made[id(self)] = self
+        return self
 
     def __setattr__(self, name: str, value: object) -> None:
         old = vars(self).get(name)
@@ -28,6 +67,8 @@ class Watched:
             trace.left_tensors = True
         is_new = name not in vars(self) or old is not value
         is_property = isinstance(getattr(type(self), name, None), property)
+        if not is_property and (trace := RECORDER.get()):
+            trace.changes.note(self, name, value)
         super().__setattr__(name, value)
         if is_new and not is_property:
             invalidate()

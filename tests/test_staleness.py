@@ -393,3 +393,62 @@ def test_a_captured_torch_tensor_is_read_afresh():
     assert shift(np.ones(3, np.float32)).tolist() == [1, 1, 1]
     offsets.add_(2)
     assert shift(np.ones(3, np.float32)).tolist() == [3, 3, 3]
+
+
+def test_a_mode_that_is_read_and_then_set(jit):
+    class Modal(nn.Module):
+        def forward(self, x):
+            return x * (2 if self.training else 3)
+
+    model = Modal()
+
+    def evaluate(x):
+        y = model(x)
+        model.train()
+        return y
+
+    f = jit(evaluate)
+    for _ in range(2):
+        model.eval()
+        fluid.trace(evaluate, X)
+        assert not model.training
+        assert_array_equal([f(X), f(X), f(X)], [X * 3, X * 2, X * 2])
+
+
+def test_a_number_that_each_call_changes(jit):
+    model = Scale(1.0)
+
+    @jit
+    def anneal(x):
+        y = model(x)
+        model.factor *= 0.5
+        return y
+
+    assert_array_equal([anneal(X) for _ in range(3)], [X, X / 2, X / 4])
+    assert model.factor == 0.125
+
+
+def test_a_counter_that_changes_nothing_costs_no_further_trace(jit):
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return nn.LeakyReLU(0.5)(x)
+
+    f = jit(model := Counting())
+    assert_array_equal([f(X) for _ in range(3)], [[1, -1, 3]] * 3)
+    assert model.calls == 1
+
+
+def test_settings_as_attributes_of_the_optimizer(jit):
+    p = nn.Parameter(X)
+    opt = optim.AdamW([p], lr=0.5, weight_decay=1.0)
+    step = jit(lambda: opt.minimize(p.sum() * 0))
+    step()
+    opt.weight_decay = 0.0
+    step()
+    assert_array_equal(p.numpy(), X / 2)
+    assert not hasattr(opt, "momentum")
+    with pytest.raises(fluid.ArgumentError, match="momentum"):
+        opt.momentum = 0.5

@@ -289,3 +289,35 @@ def test_namespaces_show_only_public_names(namespace):
     assert all(hasattr(namespace, name) for name in namespace.__all__)
     helpers = {"np", "Any", "annotations", "promote", "tape", "Value", "math", "F32", "layers"}
     assert not helpers & set(dir(namespace))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: np.dot(p, p),
+        np.linalg.norm,
+        lambda p: np.sum(p * p, dtype="f4"),
+        lambda p: np.linalg.eigh(p * p[:, None]).eigenvalues[1],
+    ],
+)
+def test_no_gradient_is_lost_in_a_function_of_numpy(function):
+    array = np.float32([3, 4])
+    p = fluid.Parameter(array)
+    assert float(function(p)) == pytest.approx(function(array))
+    with pytest.raises(fluid.ArgumentError, match=r"NumPy's \w+ .*has no gradient"):
+        fluid.grad(p.sum() + function(p), p)
+    assert fluid.grad(p.sum() + function(p).detach(), p).tolist() == [1, 1]
+    with pytest.raises(fluid.TraceError, match=r"NumPy's \w+ .*cannot be traced"):
+        fluid.trace(function, array)
+
+
+def test_a_loss_that_reaches_no_parameter_is_refused():
+    model = fluid.nn.Linear(3, 1)
+    opt, forward = fluid.optim.SGD(model.parameters()), fluid.jit(model)
+    with pytest.raises(fluid.ArgumentError, match="jit the whole step"):
+        opt.minimize(fluid.nn.mse_loss(forward(np.ones((2, 3))), np.ones((2, 1))))
+
+
+def test_branching_on_a_float_argument_says_what_to_do():
+    with pytest.raises(fluid.TraceError, match=r"float argument.*functools\.partial"):
+        fluid.trace(lambda x, c: x if c > 0 else -x, np.ones(2), 0.5)

@@ -13,7 +13,7 @@ func.func @views_move_no_data(%x: tensor<4x6xf32>, %b: tensor<2xf32>) -> tensor<
 }
 
 // CHECK-LABEL: @reshape_that_strides_cannot_say
-// CHECK-NEXT:  kernel.nest(%x) over [6, 4] reads([1, 6]) writes([4, 1])
+// CHECK-NEXT:  kernel.nest(%x) over [4, 6] reads([6, 1]) writes([1, 4])
 func.func @reshape_that_strides_cannot_say(%x: tensor<4x6xf32>) -> tensor<24xf32> {
   %t = fluid.transpose(%x) {axis = [1, 0]} : tensor<6x4xf32>
   %y = fluid.reshape(%t) {shape = [24]} : tensor<24xf32>
