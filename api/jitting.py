@@ -165,6 +165,10 @@ class Jitted(NativeFunction):
             next_program, _, rehearsal = call.trace(self._function, PREFIXES)
             rehearsal.changes.undo()
             repeats = not recording.changes or str(next_program) == str(program)
+        forward_pass = object()
+        for key, (owner, *_) in recording.captured.items():
+            if isinstance(owner, Parameter) and key not in recording.assigned:
+                owner.forward_pass = forward_pass
         fixed = [kind.value for kind in call.kinds.values() if isinstance(kind, Fixed)]
         borrowed = [s.array for s in program.persistables.values() if isinstance(s, Borrowed)]
         assumptions = Assumptions(

@@ -190,11 +190,16 @@ class Optimizer(Watched):
 
     def _gradients(self, loss: Tensor) -> list[Tensor | None]:
         grads = functions.gradients(loss, list(self.state))
-        if all(g is None for g in grads) and any(p.requires_grad for p in self.state):
-            raise ArgumentError(
-                "the loss reaches none of the optimizer's parameters. A jitted function that is "
-                "called eagerly gives NumPy arrays, which have no gradient: jit the whole step"
-            )
+        if RECORDER.get():
+            return grads
+        reached = {p.forward_pass for p, g in zip(self.state, grads, strict=True) if g is not None}
+        for p in self.state:
+            if p.forward_pass and p.forward_pass not in reached and p.requires_grad:
+                raise ArgumentError(
+                    f"the loss reaches neither {p.name} nor any parameter that a jitted function "
+                    "reads with it. Such a function gives NumPy arrays, which have no gradient: "
+                    "jit the whole step, or freeze what it reads"
+                )
         return grads
 
     def accumulate(self, loss: Tensor) -> None:

@@ -47,6 +47,10 @@ class _Switch(Watched):
 class Parameter(Tensor):
     """A variable. Eager code and every compiled function see its current value."""
 
+    # Shared by the parameters that a jitted function last read without updating them. An eager
+    # loss that reaches none of them was most likely computed from that function's results.
+    forward_pass: object = None
+
     def __init__(
         self, data: TensorLike, name: str | None = None, *, requires_grad: bool = True
     ) -> None:

@@ -311,11 +311,16 @@ def test_no_gradient_is_lost_in_a_function_of_numpy(function):
         fluid.trace(function, array)
 
 
-def test_a_loss_that_reaches_no_parameter_is_refused():
-    model = fluid.nn.Linear(3, 1)
-    opt, forward = fluid.optim.SGD(model.parameters()), fluid.jit(model)
+def test_an_eager_step_through_a_jitted_forward_pass_is_refused():
+    body, head, x = fluid.nn.Linear(3, 2), fluid.nn.Linear(2, 1), np.ones((2, 3))
+    opt, forward = fluid.optim.SGD([*body.parameters(), *head.parameters()]), fluid.jit(body)
     with pytest.raises(fluid.ArgumentError, match="jit the whole step"):
-        opt.minimize(fluid.nn.mse_loss(forward(np.ones((2, 3))), np.ones((2, 1))))
+        opt.minimize(head(forward(x)).sum())
+    before = head.bias.item()
+    opt.minimize(head(body(x)).sum())
+    body.requires_grad_(False)
+    opt.minimize(head(forward(x)).sum())
+    assert head.bias.item() == pytest.approx(before - 4 * opt.lr, abs=1e-6)
 
 
 def test_branching_on_a_float_argument_says_what_to_do():

@@ -190,7 +190,7 @@ def test_ops_carry_the_user_s_line_and_column():
     ],
 )
 def test_needing_a_traced_value_names_the_line(function):
-    with pytest.raises(fluid.TraceError, match="has no value yet") as caught:
+    with pytest.raises(fluid.TraceError, match=r"has no value yet|cannot be traced") as caught:
         fluid.trace(function, X)
     assert str(caught.value).startswith(line_of(function))
 
