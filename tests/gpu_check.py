@@ -149,7 +149,9 @@ def benchmark(cores, rehearse):
     command = [sys.executable, "-m", "benchmarks", "gpu", "--verbose", f"--cores={cores}"]
     command += ["--engines=fluid,jax,torch,torch-compile"]
     brief = ["--rehearse", "--rows=mlp-wide", "--rounds=2", "--seconds=0.01"]
-    return {"benchmark": command + brief if rehearse else command}
+    # The peers' compiles of the larger networks would not fit in the time.
+    mlps = ["--rows=mlp-tiny,mlp-mnist,mlp-deep,mlp-wide"]
+    return {"benchmark": command + (brief if rehearse else mlps)}
 
 
 def main():
