@@ -336,3 +336,9 @@ def test_bytes_reinterpreted(jit, compile_program):
             assert_allclose(result, model(x).numpy(), rtol=1e-5, atol=1e-6)
         with pytest.raises(fluid.ArgumentError, match=r"argument (x|feed_0)"):
             f(x.reshape(3, 4, 1))
+
+
+def test_sign_of_a_tie_between_zeros(jit):
+    a, b = np.float32([0.0, -0.0] * 10), np.float32([-0.0, 0.0] * 10)
+    for found in jit(lambda a, b: (fluid.maximum(a, b), fluid.minimum(a, b)))(a, b):
+        assert found.tobytes() == b.tobytes()

@@ -94,9 +94,10 @@ KERNEL void transpose_part_$v($s *to, int64_t to_stride, const $s *from, int64_t
 }
 
 // Both keep a NaN from either side.
-INLINE $v maximum_$v($v a, $v b) { return select_$v((a < b) | (b != b), b, a); }
+/* A tie gives the second, as in NumPy on x86. It shows in the sign of a zero. */
+INLINE $v maximum_$v($v a, $v b) { return select_$v((a <= b) | (b != b), b, a); }
 
-INLINE $v minimum_$v($v a, $v b) { return select_$v((a > b) | (b != b), b, a); }
+INLINE $v minimum_$v($v a, $v b) { return select_$v((a >= b) | (b != b), b, a); }
 
 INLINE $v fma_$v($v a, $v b, $v c) { return a * b + c; }
 
