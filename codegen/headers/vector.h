@@ -93,8 +93,7 @@ KERNEL void transpose_part_$v($s *to, int64_t to_stride, const $s *from, int64_t
     transpose_$v(to, to_stride, (const $s *)square, $lanes);
 }
 
-// Both keep a NaN from either side.
-/* A tie gives the second, as in NumPy on x86. It shows in the sign of a zero. */
+// Both keep a NaN from either side. A tie between zeros gives the second, as in NumPy on x86.
 INLINE $v maximum_$v($v a, $v b) { return select_$v((a <= b) | (b != b), b, a); }
 
 INLINE $v minimum_$v($v a, $v b) { return select_$v((a >= b) | (b != b), b, a); }
