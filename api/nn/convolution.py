@@ -10,13 +10,11 @@ from fluid import ufuncs
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import convolutions
-from fluid.dialect.spec import F32
 from fluid.nn.images import Sizes, on_images, pair, per_axis
+from fluid.nn.layers import initializer, weight_dtype
 from fluid.nn.module import Module
 from fluid.nn.resizing import pad
-from fluid.parameter import Parameter, unique_name
-from fluid.randomness import generator
-from fluid.tensors import Tensor, TensorLike, exact_dtype, promote, tensor
+from fluid.tensors import Tensor, TensorLike, promote, tensor
 
 __all__ = [
     "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "conv1d", "conv2d",
@@ -158,17 +156,8 @@ class _Filters(Module):
             )
 
     def _set_weights(self, prefix: str, first: int, second: int, bias: bool, dtype: Any) -> None:
-        if (dtype := F32 if dtype is None else exact_dtype(dtype)).kind != "f":
-            raise ArgumentError(
-                f"{type(self).__name__}: weights are float32 or float64, not {dtype}"
-            )
         shape = (first, second // self.groups, *self.kernel_size)
-        name, bound = unique_name(prefix), 1 / math.sqrt(math.prod(shape[1:]))
-
-        def uniform(suffix: str, *shape: int) -> Parameter:
-            values = generator().uniform(-bound, bound, shape)
-            return Parameter(values.astype(dtype), f"{name}.{suffix}")
-
+        uniform = initializer(prefix, math.prod(shape[1:]), weight_dtype(self, dtype))
         self.weight = uniform("w_0", *shape)
         self.bias = uniform("b_0", self.out_channels) if bias else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,17 @@ def weight_dtype(layer: Module, dtype: Any, *sizes: int) -> DType:
     return found
 
 
+def initializer(prefix: str, fan_in: int, dtype: DType) -> Callable[..., Parameter]:
+    """Makes one layer's parameters, from a suffix and a shape, with PyTorch's default values."""
+    name, bound = unique_name(prefix), 1 / math.sqrt(fan_in or math.inf)
+
+    def uniform(suffix: str, *shape: int) -> Parameter:
+        values = generator().uniform(-bound, bound, shape)
+        return Parameter(values.astype(dtype), f"{name}.{suffix}")
+
+    return uniform
+
+
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
     """`x @ weight + bias` in the weight's float type. As in Fluid, the weight is `[in, out]`."""
     (w,) = promote([weight], ufuncs.floating)
@@ -49,12 +61,7 @@ class Linear(Module):
     ) -> None:
         dtype = weight_dtype(self, dtype, in_features, out_features)
         self.in_features, self.out_features = in_features, out_features
-        name, bound = unique_name("linear"), 1 / math.sqrt(in_features or math.inf)
-
-        def uniform(suffix: str, *shape: int) -> Parameter:
-            values = generator().uniform(-bound, bound, shape)
-            return Parameter(values.astype(dtype), f"{name}.{suffix}")
-
+        uniform = initializer("linear", in_features, dtype)
         self.weight = uniform("w_0", in_features, out_features)
         self.bias = uniform("b_0", out_features) if bias else None
 

@@ -8,14 +8,15 @@ from typing import Any
 from fluid import functions
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.constants import iota
-from fluid.dialect.spec import F32, I64
+from fluid.dialect.spec import I64
 from fluid.indexing import checked, take_unchecked
 from fluid.nn.images import per_axis
+from fluid.nn.layers import weight_dtype
 from fluid.nn.module import Module
 from fluid.parameter import Parameter, unique_name
 from fluid.randomness import generator
 from fluid.tape import RECORDER
-from fluid.tensors import Tensor, TensorLike, as_indices, exact_dtype, tensor
+from fluid.tensors import Tensor, TensorLike, as_indices, tensor
 
 __all__ = ["Embedding", "embedding", "one_hot"]
 
@@ -62,8 +63,7 @@ class Embedding(Module):
     ) -> None:
         (rows,) = per_axis("Embedding: num_embeddings", num_embeddings, 1, least=0)
         (columns,) = per_axis("Embedding: embedding_dim", embedding_dim, 1, least=0)
-        if (dtype := F32 if dtype is None else exact_dtype(dtype)).kind != "f":
-            raise ArgumentError(f"Embedding: weights are float32 or float64, not {dtype}")
+        dtype = weight_dtype(self, dtype)
         self.num_embeddings, self.embedding_dim = rows, columns
         self.padding_idx = None if padding_idx is None else _padding_row(padding_idx, rows)
         values = generator().standard_normal((rows, columns)).astype(dtype)
