@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip --quiet --disable-pip-version-check
-SOURCE_FOLDERS := $(shell find api dialect transforms codegen runtime tools -type d ! -name __pycache__)
+SOURCE_FOLDERS := $(shell find api importers dialect transforms codegen runtime tools -type d ! -name __pycache__)
 # Found before the PATH changes, or `python3` would mean the virtual environment's.
 GPU_INTERPRETER := $(if $(GPU_PYTHON),$(or $(shell command -v "$(GPU_PYTHON)"),$(GPU_PYTHON)),$(BIN)/python)
 REHEARSING := $(filter-out 0,$(REHEARSE))

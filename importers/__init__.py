@@ -1,0 +1,1 @@
+"""Other frameworks' model files, as functions that apply the dialect's ops."""

@@ -1,0 +1,55 @@
+"""What every importer makes of a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from fluid.dialect.definition import Value
+from fluid.dialect.spec import Array, DType
+
+
+class Port(NamedTuple):
+    """An input or output as the file declares it. A dimension is a number, a name or unknown."""
+
+    shape: tuple[int | str | None, ...] | None
+    # The file's own type, which may be narrower than those that fluid computes in.
+    dtype: DType
+    # An input whose value decides a shape. Each value of it is a program of its own.
+    is_static: bool = False
+
+
+class Weight(NamedTuple):
+    array: Array
+    # A parameter is learned, and a buffer is not.
+    role: Literal["parameter", "frozen", "buffer"] = "parameter"
+
+
+class Scope(Protocol):
+    """Where a model runs: eagerly, or in a trace."""
+
+    @property
+    def training(self) -> bool: ...
+
+    def weight(self, name: str) -> Value: ...
+
+    def assign(self, name: str, value: Value) -> None:
+        """Updates a buffer, such as a batch norm's statistics."""
+
+    def constant(self, array: Array) -> Value:
+        """A fixed tensor of any size, in the narrowest of fluid's types that holds it."""
+
+    def random_state(self) -> Value:
+        """The operand for one draw of `random_bits`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    weights: Mapping[str, Weight]
+    # How often the file uses each kind of op.
+    ops: Mapping[str, int]
+    # Gives the outputs, in order. A static input arrives as an array.
+    run: Callable[[Scope, Mapping[str, Value | Array]], list[Value]]

@@ -1,0 +1,1 @@
+"""Paddle models, in their three saved forms."""
