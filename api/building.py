@@ -11,13 +11,13 @@ from weakref import WeakValueDictionary
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
-from fluid.dialect.attributes import noted_int, noted_str, value_spec
+from fluid.dialect.attributes import noted_dim, noted_int, noted_str, value_spec
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.kernel import CheckOp, KernelOp
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.syntax import context
 from fluid.runtime.cache import Entry, cache_key, cached
-from fluid.runtime.executable import Executable, Slot, Stats
+from fluid.runtime.executable import Executable, Slot
 from fluid.targets import Target, target_named
 from fluid.tracer import Program
 from fluid.transforms.optional import OPTIONAL_PASSES
@@ -63,6 +63,7 @@ def _fingerprint(program: Program) -> str:
         results = [(number(result), value_spec(result)) for result in op.results]
         facts.append((op.name, list(map(number, op.operands)), notes, results))
     facts.append(list(map(number, signature.fetches)))
+    facts.append([(name, text(note)) for name, note in signature.function.attributes.items()])
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -86,14 +87,13 @@ def _compile(
     kernels = [op for op in ops if isinstance(op, KernelOp)]
     library_calls = sum("library" in op.attributes for op in kernels)
     generated = {noted_int(op, "phase") for op in ops if "team" in op.attributes}
-    stats = Stats(
-        launches=len(generated) + library_calls,
-        kernels=len(kernels),
-        phases=len({noted_int(op, "phase") for op in kernels}),
-        arena_bytes=noted_int(function, "fluid.arena_bytes"),
-        peak_live_bytes=noted_int(function, "fluid.peak_live_bytes"),
-        scratch_bytes=noted_int(function, "fluid.scratch_bytes"),
-    )
+    stats = {
+        "launches": len(generated) + library_calls,
+        "kernels": len(kernels),
+        "phases": len({noted_int(op, "phase") for op in kernels}),
+        "peak_live_bytes": str(noted_dim(function, "fluid.peak_live_bytes")),
+        "scratch_bytes": str(noted_dim(function, "fluid.scratch_bytes")),
+    }
     slots = [
         Slot(
             [(numbers[name], at) for name, at in (p.members or {p.name: 0}).items()],

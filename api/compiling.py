@@ -12,15 +12,18 @@ from fluid.building import Options
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.signature import Signature, entry_function
-from fluid.dialect.sizes import Size
+from fluid.dialect.sizes import Dim, Size, fixed
 from fluid.dialect.spec import Array, Spec
 from fluid.feeds import Feeds
+from fluid.naming import Pattern
 from fluid.native_function import NativeFunction
 from fluid.reading import read_program
+from fluid.runtime.executable import OnDevice
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER
+from fluid.traced_sizes import Guards
 from fluid.tracer import Program
-from fluid.variant import Leaf, Variant
+from fluid.variant import Leaf, Traced, Variant
 
 
 class Compiled(NativeFunction):
@@ -59,13 +62,24 @@ class Compiled(NativeFunction):
             tuple(leaves.values()), values, lambda: self._variant(leaves, sizes), True
         )
 
-    def _variant(self, feeds: dict[str, Leaf], sizes: dict[str, int]) -> Variant:
-        program = self._feeds.specialized(sizes)
-        fetches = list(map(value_spec, Signature(entry_function(program.module)).fetches))
-        outline = (
-            None if len(fetches) == 1 else (tuple, tuple((i, None) for i in range(len(fetches))))
-        )
-        return Variant(program, self.options, feeds, (outline, fetches), Assumptions([], []))
+    def _variant(self, feeds: dict[str, Leaf], sizes: Mapping[str, Dim]) -> Variant:
+        on_device = tuple(isinstance(leaf, OnDevice) for leaf in feeds.values())
+
+        def trace(pattern: Pattern, guards: Guards) -> Traced:
+            program = self._feeds.specialized(dict(zip(sizes, pattern.shapes[0], strict=True)))
+            signature = Signature(entry_function(program.module))
+            guards.confirm(signature.block.ops)
+            specs, fetches = (
+                list(map(value_spec, x)) for x in (signature.feeds, signature.fetches)
+            )
+            leaves = (OnDevice(s) if far else s for s, far in zip(specs, on_device, strict=True))
+            outline = (
+                None if len(fetches) == 1 else (tuple, tuple(enumerate([None] * len(fetches))))
+            )
+            arguments: dict[str, Leaf] = dict(zip(feeds, leaves, strict=True))
+            return Traced(program, arguments, outline, fetches, Assumptions([], []))
+
+        return self._family(on_device).variant((tuple(map(fixed, sizes.values())),), trace)
 
 
 def compile(

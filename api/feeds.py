@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.signature import Signature, entry_function
-from fluid.dialect.sizes import Size
+from fluid.dialect.sizes import Dim, Size, substitute
 from fluid.dialect.spec import Spec
 from fluid.tracer import Program
 
@@ -32,27 +32,27 @@ class Feeds:
             )
         return {name: given[name] for name in self.specs}
 
-    def sizes(self, found: Mapping[str, Spec]) -> dict[str, int]:
+    def sizes(self, found: Mapping[str, Spec]) -> dict[str, Dim]:
         """Checks the arguments' shapes, and gives the value that they imply for each named size."""
 
         def mismatch(name: str) -> ArgumentError:
             spec = self.specs[name]
             return ArgumentError(f"argument {name}: expected {spec}, but found {found[name]}")
 
-        sizes: dict[str, int] = {}
+        sizes: dict[str, Dim] = {}
         for name, spec in self.specs.items():
             if len(found[name].shape) != len(spec.shape):
                 raise mismatch(name)
-            for dim, actual in zip(spec.shape, found[name].fixed_shape, strict=True):
+            for dim, actual in zip(spec.shape, found[name].shape, strict=True):
                 if isinstance(dim, Size) and str(dim).isidentifier():
                     sizes.setdefault(str(dim), actual)
         for name, spec in self.specs.items():
-            expected = tuple(d.substitute(sizes) if isinstance(d, Size) else d for d in spec.shape)
+            expected = tuple(substitute(dim, sizes) for dim in spec.shape)
             if found[name].shape != expected:
                 raise mismatch(name)
         return sizes
 
-    def specialized(self, sizes: Mapping[str, int]) -> Program:
+    def specialized(self, sizes: Mapping[str, Dim]) -> Program:
         if not sizes:
             return self.program
         from fluid.transforms.specialize import specialize

@@ -20,7 +20,17 @@ from fluid.dialect.ops import constants, gathering, scalar, views
 from fluid.dialect.spec import BOOL, F32, F64, I64, axis_index, axis_indices, position_dtype
 from fluid.indexing import checked
 from fluid.parameter import Parameter
-from fluid.tensors import Axes, Tensor, TensorLike, apply_ufunc, as_indices, promote, tensor
+from fluid.tensors import (
+    Axes,
+    Tensor,
+    TensorLike,
+    apply_ufunc,
+    as_indices,
+    as_shape,
+    promote,
+    tensor,
+)
+from fluid.traced_sizes import as_dim, is_traced_size, traced
 
 __all__ = [
     "abs", "add", "all", "any", "arange", "argmax", "argmin", "broadcast_to", "ceil", "clip",
@@ -106,7 +116,7 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
     """That many equal parts, or the parts between those indices."""
     x, cuts = tensor(x), _shape(indices_or_sections)
     (axis,) = axis_indices((axis,), x.ndim)
-    if np.ndim(indices_or_sections) == 0:
+    if isinstance(indices_or_sections, int | np.integer) or not np.ndim(indices_or_sections):
         (count,), length = cuts, x.shape[axis]
         if count <= 0 or length % count:
             raise ArgumentError(f"split: axis {axis} of {x.spec} has no {count} equal parts")
@@ -129,7 +139,7 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
 def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
     x = reshape(x, -1) if axis is None else tensor(x)
     axis = axis_index(0 if axis is None else operator.index(axis), x.ndim)
-    positions = checked(as_indices(indices), x.shape[axis], "indices")
+    positions = checked(as_indices(indices), x.node.shape[axis], "indices")
     return Tensor(gathering.take_along_axis(x.node, positions, axis=axis))
 
 
@@ -150,9 +160,11 @@ def _diagonals(x: Tensor) -> Tensor:
     """The number of the diagonal that each element of the last two axes is on."""
     if not x.ndim:
         raise ArgumentError(f"the scalar {x.spec} has no diagonals")
+    sides = (x.node.shape * 2)[-2:]
+    sum_of_sides = sides[0] + sides[1]
     rows, columns = (
-        Tensor(x.node.make(constants.iota, size=n, dtype=position_dtype(builtins.max(x.shape))))
-        for n in (x.shape * 2)[-2:]
+        Tensor(x.node.make(constants.iota, size=n, dtype=position_dtype(sum_of_sides)))
+        for n in sides
     )
     return columns - rows[:, None]
 
@@ -166,11 +178,11 @@ def triu(x: TensorLike, k: int = 0) -> Tensor:
 
 
 def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(map(operator.index, np.atleast_1d(shape).tolist()))
+    return tuple(map(traced, as_shape(shape)))
 
 
 def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
-    return Tensor(tensor(x).node.expand(_shape(shape)))
+    return Tensor(tensor(x).node.expand(as_shape(shape)))
 
 
 def full(shape: int | Sequence[int], value: TensorLike, dtype: Any = F32) -> Tensor:
@@ -197,14 +209,14 @@ def ones_like(x: TensorLike, dtype: Any = None) -> Tensor:
 def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:
     """int64 from whole numbers and, unlike NumPy's, float32 from others."""
     given = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = (as_array(number).item() for number in given)
-    if step == 0 or not math.isfinite((stop - start) / step):
-        raise ArgumentError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    start, stop, step = (n if is_traced_size(n) else as_array(n).item() for n in given)
     is_whole = isinstance(start + stop + step, int)
-    size = -int((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
-    result: Value = tape.apply(constants.iota, (), {"size": builtins.max(size, 0)})[0]
-    if (start, step) != (0, 1):
-        result = result.astype(I64 if is_whole else F64) * step + start
+    if step == 0 or not (is_whole or math.isfinite((stop - start) / step)):
+        raise ArgumentError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    size: Any = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
+    result: Value = tape.apply(constants.iota, (), {"size": as_dim(builtins.max(size, 0))})[0]
+    if is_traced_size(start) or (start, step) != (0, 1):
+        result = (Tensor(result.astype(I64 if is_whole else F64)) * step + start).node
     return Tensor(result).astype((I64 if is_whole else F32) if dtype is None else dtype)
 
 

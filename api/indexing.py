@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,12 +13,13 @@ from fluid.dialect.errors import ArgumentError, IndexRangeError, TraceError
 from fluid.dialect.ops import gathering, views
 from fluid.dialect.ops.reductions import reduce_any
 from fluid.dialect.ops.scalar import where
-from fluid.dialect.sizes import product
+from fluid.dialect.sizes import Dim, Shape, ceil_div, fixed, product
 from fluid.dialect.spec import BOOL, I32, I64, broadcast, position_dtype, with_dim
 from fluid.tape import RECORDER, Node
+from fluid.traced_sizes import as_dim, traced
 
 
-def checked(index: Value, size: int, name: str, from_end: bool = True) -> Value:
+def checked(index: Value, size: Dim, name: str, from_end: bool = True) -> Value:
     """Positions in `[0, size)`, or else the call fails. Negative ones may count `from_end`."""
     if index.dtype.kind != "i":
         raise ArgumentError(f"{name} must be integers, but found {index.spec}")
@@ -50,7 +49,7 @@ def _axes_used(item: Any) -> int:
     return 0 if item is None or item is ... else item.rank if _is_mask(item) else 1
 
 
-def _spelled_out(items: Sequence[Any], shape: tuple[int, ...]) -> Iterator[Any]:
+def _spelled_out(items: Sequence[Any], shape: Shape) -> Iterator[Any]:
     """An item for each axis, among any Nones. A mask becomes the positions that it picks."""
     missing, axis = len(shape) - sum(map(_axes_used, items)), 0
     if (ellipses := sum(item is ... for item in items)) > 1:
@@ -69,7 +68,7 @@ def _spelled_out(items: Sequence[Any], shape: tuple[int, ...]) -> Iterator[Any]:
         axis += missing if item is ... else _axes_used(item)
 
 
-def _picked(mask: Node, shape: tuple[int, ...]) -> list[Node]:
+def _picked(mask: Node, shape: Shape) -> list[Node]:
     if not shape:
         raise ArgumentError("a lone bool is not an index; use None to add an axis")
     if RECORDER.get():
@@ -82,11 +81,30 @@ def _picked(mask: Node, shape: tuple[int, ...]) -> list[Node]:
     return [Node.leaf(positions) for positions in np.nonzero(mask.payload)]
 
 
-def _bounds(picked: range, size: int) -> tuple[int, int, int]:
-    """The start, end and stride of a slice that picks the same elements."""
-    if len(picked) <= 1:
-        return (picked[0], picked[0] + 1, 1) if picked else (0, 0, 1)
-    return picked.start, -size - 1 if picked.stop < 0 else picked.stop, picked.step
+def _span(item: slice, size: int) -> tuple[Dim, Dim, int]:
+    """The first position, the count and the step. A traced size notes how the bounds compare."""
+    if (step := 1 if item.step is None else fixed(as_dim(item.step))) == 0:
+        raise ArgumentError("a slice's step cannot be zero")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def place(bound: Any, default: int) -> Dim:
+        if bound is None:
+            return as_dim(default)
+        bound = traced(as_dim(bound))
+        bound += size if bound < 0 else 0
+        return as_dim(low if bound < low else high if bound > high else bound)
+
+    start, stop = map(place, (item.start, item.stop), (low, high)[:: 1 if step > 0 else -1])
+    count = traced(ceil_div(stop - start if step > 0 else start - stop, abs(step)))
+    return (0, 0, 1) if count < 0 else (start, as_dim(count), step)
+
+
+def _bounds(start: Dim, count: Dim, step: int, size: Dim) -> tuple[Dim, Dim, int]:
+    """The start, end and stride of a slice that picks those elements."""
+    if count in (0, 1):
+        return (start, start + 1, 1) if count else (0, 0, 1)
+    last = start + (count - 1) * step
+    return start, last + 1 if step > 0 else last - 1 - size, step
 
 
 def _gather(x: Value, arrays: Mapping[int, Value], place: int) -> Value:
@@ -95,10 +113,10 @@ def _gather(x: Value, arrays: Mapping[int, Value], place: int) -> Value:
         broadcast(*(array.shape for array in arrays.values()))
     except ArgumentError as error:
         raise IndexRangeError(f"the index arrays' {error}") from None
-    shape, rest = x.spec.fixed_shape, [axis for axis in range(x.rank) if axis not in arrays]
+    shape, rest = x.shape, [axis for axis in range(x.rank) if axis not in arrays]
     if (order := (*rest[:place], *arrays, *rest[place:])) != tuple(range(x.rank)):
         x = views.transpose(x, axis=order)
-    size, (first, *others) = math.prod(shape[axis] for axis in arrays), arrays
+    size, (first, *others) = product(shape[axis] for axis in arrays), arrays
     flat = arrays[first].astype(position_dtype(size))
     for axis in others:
         flat = flat * shape[axis] + arrays[axis].astype(flat.dtype)
@@ -108,11 +126,11 @@ def _gather(x: Value, arrays: Mapping[int, Value], place: int) -> Value:
 
 def index_value(x: Value, items: Sequence[Any]) -> Value:
     """`x[*items]`, where each array among the items is a value."""
-    dims = enumerate(x.spec.fixed_shape)
-    cuts: list[tuple[int, ...]] = []
-    shape: list[int] = []
+    dims = enumerate(x.shape)
+    cuts: list[tuple[Any, ...]] = []
+    shape: list[Dim] = []
     arrays: dict[int, Value] = {}
-    for item in _spelled_out(items, x.spec.fixed_shape):
+    for item in _spelled_out(items, x.shape):
         if item is None:
             shape.append(1)
             continue
@@ -121,14 +139,14 @@ def index_value(x: Value, items: Sequence[Any]) -> Value:
             arrays[len(shape)] = checked(item, size, f"indices for axis {axis}")
             item = slice(None)
         if isinstance(item, slice):
-            picked = range(size)[item]
-            shape.append(len(picked))
-        elif -size <= (number := operator.index(item)) < size:
-            picked = range(number % size, number % size + 1)
+            start, count, step = _span(item, traced(size))
+            shape.append(count)
+        elif -traced(size) <= (number := traced(as_dim(item))) < traced(size):
+            start, count, step = as_dim(number) + (size if number < 0 else 0), 1, 1
         else:
             raise IndexRangeError(f"index {number} is out of range for axis {axis} of size {size}")
-        if picked != range(size):
-            cuts.append((axis, *_bounds(picked, size)))
+        if count != size or (step < 0 and size not in (0, 1)):
+            cuts.append((axis, *_bounds(start, count, step, size)))
     if cuts:
         axes, starts, ends, strides = zip(*cuts, strict=True)
         stepped = {"strides": strides} if set(strides) != {1} else {}

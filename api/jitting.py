@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -14,7 +15,9 @@ from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
 from fluid.building import Options
 from fluid.dialect.errors import ArgumentError, TraceError
+from fluid.dialect.sizes import Shape
 from fluid.dialect.spec import F64, Spec
+from fluid.naming import Shapes
 from fluid.native_function import NativeFunction
 from fluid.parameter import Parameter
 from fluid.runtime.dlpack import is_on_device
@@ -23,8 +26,9 @@ from fluid.runtime.storage import Borrowed
 from fluid.structure import flatten, unflatten
 from fluid.tape import RECORDER, Node
 from fluid.tensors import Tensor, tensor
+from fluid.traced_sizes import Guards, pin
 from fluid.tracer import Program, Trace
-from fluid.variant import Fixed, Leaf, Variant
+from fluid.variant import Fixed, Leaf, Traced, Variant
 from fluid.watched import is_traced
 
 PREFIXES = ("feed_", "fetch_", "t_")
@@ -48,7 +52,20 @@ def _result(label: str, value: object) -> Node | Fixed:
             f"{label}: cannot return tensors inside a {type(value).__name__}; "
             "use tuples, named tuples, lists and dicts"
         )
+    # A size that is returned is part of the trace.
+    pin([value, *parts, *named.values()])
     return Fixed(value)
+
+
+def _spec(kind: Leaf) -> Spec | None:
+    return kind.spec if isinstance(kind, OnDevice) else kind if isinstance(kind, Spec) else None
+
+
+def _identity(kind: Leaf) -> object:
+    if not isinstance(kind, Fixed):
+        return kind
+    is_plain = isinstance(kind.value, bool | int | str | bytes)
+    return (type(kind.value), kind.value) if is_plain else id(kind.value)
 
 
 class Call:
@@ -81,20 +98,29 @@ class Call:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        plain = (bool, int, str, bytes)
-        kinds = (
-            ((type(k.value), k.value) if isinstance(k.value, plain) else id(k.value))
-            if isinstance(k, Fixed)
-            else k
-            for k in self.kinds.values()
-        )
-        return self.args, self.kwargs, *kinds
+        return self.args, self.kwargs, *map(_identity, self.kinds.values())
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(spec.fixed_shape for spec in map(_spec, self.kinds.values()) if spec)
+
+    def reshaped(self, shapes: Iterable[Shape]) -> Call:
+        call, remaining = copy.copy(self), iter(shapes)
+
+        def reshape(kind: Leaf) -> Leaf:
+            if (spec := _spec(kind)) is None:
+                return kind
+            spec = Spec(next(remaining), spec.dtype)
+            return OnDevice(spec) if isinstance(kind, OnDevice) else spec
+
+        call.kinds = {label: reshape(kind) for label, kind in self.kinds.items()}
+        return call
 
     def trace(
-        self, function: Callable[..., Any], prefixes: Sequence[str]
+        self, function: Callable[..., Any], prefixes: Sequence[str], guards: Guards
     ) -> tuple[Program, tuple[Hashable, list[Leaf]], Trace]:
         """The program, what the function returned, and the trace that was made."""
-        recording = Trace()
+        recording = Trace(guards)
         token = RECORDER.set(recording)
         try:
             inputs = iter([self._stand_in(recording, *item) for item in self.kinds.items()])
@@ -103,6 +129,10 @@ class Call:
             outputs: dict[str, Any] = {}
             outline = flatten(function(*args, **kwargs), outputs, "result")
             results = [_result(*output) for output in outputs.items()]
+            guards.confirm(recording.block.ops)
+        except Exception:
+            recording.changes.undo()
+            raise
         finally:
             RECORDER.reset(token)
         program = recording.finish([r for r in results if not isinstance(r, Fixed)], prefixes)
@@ -116,8 +146,7 @@ class Call:
     def _stand_in(recording: Trace, label: str, kind: Leaf) -> object:
         if isinstance(kind, Fixed):
             return kind.value
-        spec = kind.spec if isinstance(kind, OnDevice) else kind
-        stand_in = Tensor(recording.feed(spec if isinstance(spec, Spec) else Spec((), F64), label))
+        stand_in = Tensor(recording.feed(_spec(kind) or Spec((), F64), label))
         stand_in.is_weak = kind is float
         return stand_in
 
@@ -131,7 +160,9 @@ def trace(
 ) -> Program:
     """Records what `function` does with arguments like `examples`. It changes no state."""
     call = Call(_positional_names(function), examples, {})
-    program, _, recording = call.trace(function, (feed_prefix, fetch_prefix, tmp_prefix))
+    program, _, recording = call.trace(
+        function, (feed_prefix, fetch_prefix, tmp_prefix), Guards({})
+    )
     recording.changes.undo()
     return program
 
@@ -157,12 +188,18 @@ class Jitted(NativeFunction):
         return self._call_variant(call.key, call.values, lambda: self._variant(call), is_flat)
 
     def _variant(self, call: Call) -> Variant:
-        program, results, recording = call.trace(self._function, PREFIXES)
+        family = self._family(call.reshaped((0,) * len(shape) for shape in call.shapes).key)
+        return family.variant(
+            call.shapes, lambda pattern, guards: self._trace(call.reshaped(pattern.shapes), guards)
+        )
+
+    def _trace(self, call: Call, guards: Guards) -> Traced:
+        program, results, recording = call.trace(self._function, PREFIXES, guards)
         repeats = True
         if recording.left_tensors or recording.changes:
             # What the function left behind may matter to its next call, so that is rehearsed.
             # Keeping an activation is harmless. Reading it again is not, and raises.
-            next_program, _, rehearsal = call.trace(self._function, PREFIXES)
+            next_program, _, rehearsal = call.trace(self._function, PREFIXES, guards)
             rehearsal.changes.undo()
             repeats = not recording.changes or str(next_program) == str(program)
         forward_pass = object()
@@ -176,7 +213,7 @@ class Jitted(NativeFunction):
         )
         if not repeats:
             assumptions.hold_for_one_call()
-        return Variant(program, self.options, call.kinds, results, assumptions)
+        return Traced(program, call.kinds, *results, assumptions)
 
 
 @overload

@@ -8,7 +8,8 @@ from typing import Any
 
 from fluid.building import Options
 from fluid.dialect.errors import ArgumentError
-from fluid.runtime.executable import Executable, OnDevice, Stats
+from fluid.family import Family
+from fluid.runtime.executable import Stats
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER
 from fluid.variant import MISS, Variant
@@ -25,6 +26,7 @@ class NativeFunction(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
         self._variants: dict[object, list[Variant]] = {}
+        self._families: dict[object, Family] = {}
         self._latest: Variant | None = None
         self._run: Callable[[Sequence[Any]], Any] = lambda _: MISS
 
@@ -45,7 +47,7 @@ class NativeFunction(ABC):
             # Another thread may rebind a name between the choice and the call.
             for _ in range(MAX_ATTEMPTS):
                 variant = self._latest = self._choose(key, make)
-                if is_flat and not any(isinstance(feed, OnDevice) for feed in variant.feeds):
+                if is_flat and not variant.is_on_device:
                     self._run = variant.run
                 if (result := variant.run(leaves)) is not MISS:
                     return result
@@ -61,18 +63,24 @@ class NativeFunction(ABC):
         variant.prepare()
         return variant
 
+    def _family(self, key: object) -> Family:
+        self._families[key] = family = self._families.pop(key, None) or Family(self.options)
+        if len(self._families) > MAX_SIGNATURES:
+            del self._families[next(iter(self._families))]
+        return family
+
     @property
-    def _executable(self) -> Executable:
+    def _last_run(self) -> Variant:
         if self._latest is None:
             raise ArgumentError("the function has not been compiled yet: call it first")
-        return self._latest.binding.executable
+        return self._latest
 
     @property
     def stats(self) -> Stats:
         """Kernels, phases and bytes of the code that ran last."""
-        return self._executable.stats
+        return self._last_run.binding.executable.stats(self._last_run.sizes)
 
     @property
     def source(self) -> str:
         """The C or CUDA that ran last."""
-        return self._executable.source
+        return self._last_run.binding.executable.source

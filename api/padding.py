@@ -41,7 +41,7 @@ def _pieces(x: Tensor, axis: int, places: Sequence[int]) -> Iterator[Tensor]:
         low, high = sorted((first, places[end - 1]))
         piece = x[*[slice(None)] * axis, low : high + 1]
         piece = functions.flip(piece, axis) if step < 0 else piece
-        yield Tensor(piece.node.expand(with_dim(x.shape, axis, end - start)))
+        yield Tensor(piece.node.expand(with_dim(x.node.shape, axis, end - start)))
         start = end
 
 

@@ -22,7 +22,7 @@ from fluid.dialect.spec import F32, I64, DType, Spec, axis_index, broadcast
 from fluid.randomness import STATE
 from fluid.randomness import seed as seed
 from fluid.runtime.storage import LOCK
-from fluid.tensors import Tensor, TensorLike, exact_dtype, promote, tensor
+from fluid.tensors import Tensor, TensorLike, as_shape, exact_dtype, promote, tensor
 
 __all__ = ["bernoulli", "categorical", "integers", "normal", "seed", "uniform"]
 
@@ -50,13 +50,13 @@ def _fractions(shape: Shape, dtype: DType) -> Tensor:
 
 
 def _shape(name: str, size: Size, *shapes: Shape) -> Shape:
-    common = broadcast(*shapes)
+    common = broadcast(*map(as_shape, shapes))
     if size is None:
         return common
     listed: list[Any] = list(size) if isinstance(size, list | tuple) else [size]
     if not all(isinstance(n, int | np.integer) for n in listed):
         raise ArgumentError(f"{name}: size is a whole number or several, not {size!r}")
-    shape = Spec(tuple(map(int, listed)), F32).checked().shape
+    shape = Spec(as_shape(listed), F32).checked().shape
     if broadcast(common, shape) != shape:
         raise ArgumentError(f"{name}: arguments of shape {list(common)} exceed the size {size}")
     return shape
@@ -132,7 +132,7 @@ def categorical(logits: TensorLike, axis: int = -1, size: Size = None) -> Tensor
     if logits.shape[axis] == 0:
         raise ArgumentError(f"categorical: {logits.spec} has no classes along axis {axis}")
     logits = logits.transpose(*range(axis), *range(axis + 1, logits.ndim), axis)
-    shape = (*_shape("categorical", size, logits.shape[:-1]), logits.shape[-1])
+    shape = (*_shape("categorical", size, logits.shape[:-1]), logits.node.shape[-1])
     # Adding Gumbel noise makes each class the largest with just its probability. Large logits
     # would round the noise away.
     noise = functions.log(-functions.log(_fractions(shape, logits.dtype)))

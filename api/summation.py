@@ -12,9 +12,11 @@ import numpy as np
 
 from fluid import numpy_calls, ufuncs
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.estimates import typical
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.tensors import Tensor, TensorLike, promote
+from fluid.traced_sizes import as_dim
 
 _TERM = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 
@@ -65,9 +67,9 @@ def _sizes(factors: Sequence[Factor]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for x, labels in factors:
         for label, size in zip(labels, x.shape, strict=True):
-            if sizes.get(label, 1) == 1:
+            if as_dim(sizes.get(label, 1)) == 1:
                 sizes[label] = size
-            elif size not in (1, sizes[label]):
+            elif as_dim(size) not in (1, as_dim(sizes[label])):
                 name = repr(label) if label.isalpha() else "an axis under ..."
                 raise ArgumentError(f"einsum: {name} has sizes {sizes[label]} and {size}")
     return sizes
@@ -85,7 +87,8 @@ def _output(term: str | None, inputs: str, sizes: Mapping[str, int]) -> list[str
 
 def _multiply_two(factors: list[Factor], output: list[str]) -> list[Factor]:
     """Contracts the pair whose result is smallest."""
-    sizes = _sizes(factors)
+    # Only fixed sizes can be compared. A named one counts as long.
+    sizes = {label: typical(as_dim(size)) for label, size in _sizes(factors).items()}
 
     def others(pair: tuple[int, int]) -> list[Factor]:
         return [factor for index, factor in enumerate(factors) if index not in pair]

@@ -15,6 +15,7 @@ from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.ops import constants, reductions, scans, views
+from fluid.dialect.sizes import Shape, fixed
 from fluid.dialect.spec import (
     BOOL,
     DTYPE_NAMES,
@@ -28,6 +29,7 @@ from fluid.dialect.spec import (
 )
 from fluid.indexing import checked, index_value, take_unchecked
 from fluid.tape import RECORDER, Node
+from fluid.traced_sizes import as_dim, is_traced_size, traced
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
 Axes: TypeAlias = int | Sequence[int] | None
@@ -48,10 +50,15 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, TensorLik
     return method
 
 
+def as_shape(dims: Any) -> Shape:
+    """From one whole number or several."""
+    is_several = isinstance(dims, list | tuple) or (not isinstance(dims, int) and np.ndim(dims))
+    return tuple(map(as_dim, dims if is_several else [dims]))
+
+
 def _integers(arguments: Sequence[Any]) -> tuple[int, ...]:
     """Reads both `f(2, 3)` and `f((2, 3))`."""
-    listed = arguments[0] if len(arguments) == 1 and np.ndim(arguments[0]) else arguments
-    return tuple(map(operator.index, listed))
+    return tuple(map(fixed, as_shape(arguments[0] if len(arguments) == 1 else arguments)))
 
 
 class Tensor:
@@ -72,7 +79,8 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.spec.fixed_shape
+        """In a trace, a size that has changed between calls stands for any of its values."""
+        return tuple(map(traced, self.spec.shape))
 
     @property
     def dtype(self) -> DType:
@@ -84,7 +92,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return self.spec.size
+        return traced(self.spec.elements)
 
     def numpy(self) -> Array:
         """A copy of the elements."""
@@ -168,7 +176,7 @@ class Tensor:
         return Tensor(views.stop_gradient(node) if RECORDER.get() else Node.leaf(node.payload))
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        return Tensor(self.node.reshape(_integers(shape)))
+        return Tensor(self.node.reshape(as_shape(shape[0] if len(shape) == 1 else shape)))
 
     def flatten(self) -> Tensor:
         return self.reshape(self.size)
@@ -194,9 +202,10 @@ class Tensor:
         return self.swapaxes(-1, -2)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
-        ones = [a for a, dim in enumerate(self.shape) if dim == 1]
-        dropped = self._axes(ones if axis is None else axis)
-        if not set(dropped) <= set(ones):
+        dropped = self._axes(
+            [a for a, n in enumerate(self.shape) if n == 1] if axis is None else axis
+        )
+        if any(self.shape[a] != 1 for a in dropped):
             raise ArgumentError(f"squeeze: axis {axis} of {self.spec} does not have size 1")
         return self.reshape([dim for a, dim in enumerate(self.shape) if a not in dropped])
 
@@ -267,19 +276,19 @@ class Tensor:
 
     def take(self, indices: TensorLike, axis: int | None = None) -> Tensor:
         x, axis = self._along(axis)
-        positions = checked(as_indices(indices), x.spec.fixed_shape[axis], "indices")
+        positions = checked(as_indices(indices), x.shape[axis], "indices")
         return Tensor(take_unchecked(x, positions, axis))
 
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
         """NumPy's: each element that many times in a row. PyTorch's `repeat` is `fluid.tile`."""
         (x, axis), counts = self._along(axis), _integers([repeats])
-        before, length, after = x.shape[:axis], x.spec.fixed_shape[axis], x.shape[axis + 1 :]
+        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         if len(counts) not in (1, length) or min(counts, default=0) < 0:
             raise ArgumentError(
                 f"repeat: expected one count or {length}, and none negative, but found {repeats}"
             )
         if len(counts) != 1:
-            positions = np.repeat(np.arange(length), counts).tolist()
+            positions = np.repeat(np.arange(len(counts)), counts).tolist()
             return Tensor(take_unchecked(x, tensor(positions, position_dtype(length)).node, axis))
         copies = x.reshape((*before, length, 1, *after)).expand((*before, length, *counts, *after))
         return Tensor(copies.reshape((*before, length * counts[0], *after)))
@@ -340,7 +349,9 @@ def exact_dtype(dtype: Any) -> DType:
 def tensor(data: TensorLike, dtype: Any = None) -> Tensor:
     """`data` as a tensor. Eagerly it is copied; in a trace an array is read afresh on each call."""
     trace = RECORDER.get()
-    if type(data) is int and dtype is not None and exact_dtype(dtype).kind == "i":
+    if isinstance(data, int) and is_traced_size(data):
+        made = Tensor(_literal(data, I64 if dtype is None else exact_dtype(dtype)))
+    elif type(data) is int and dtype is not None and exact_dtype(dtype).kind == "i":
         # A cast would wrap a number that does not fit.
         made = Tensor(_literal(data, exact_dtype(dtype)))
     elif isinstance(data, Tensor):
@@ -385,7 +396,8 @@ def _holds_tensors(items: Sequence[Any]) -> bool:
 
 
 def _literal(number: float, dtype: DType) -> Value:
-    return tape.apply(constants.fill_constant, (), {"value": number, "dtype": dtype})[0]
+    value = as_dim(number) if is_traced_size(number) else number
+    return tape.apply(constants.fill_constant, (), {"value": value, "dtype": dtype})[0]
 
 
 def _is_number(operand: object) -> bool:
@@ -399,7 +411,10 @@ def _is_weak(operand: object) -> bool:
 def promote(operands: Sequence[Any], rule: ufuncs.Promotion = ufuncs.same) -> list[Value]:
     """The operands in one element type: NumPy's common type, as `rule` adjusts it."""
     operands = [x if _is_number(x) or isinstance(x, Tensor) else tensor(x) for x in operands]
-    kinds = (x if _is_number(x) else 0.0 if x.is_weak else x.dtype for x in operands)
+    kinds = (
+        0 if is_traced_size(x) else x if _is_number(x) else 0.0 if x.is_weak else x.dtype
+        for x in operands
+    )
     dtype = rule(working_dtype(np.result_type(*kinds)))
     return [_literal(x, dtype) if _is_number(x) else x.node.astype(dtype) for x in operands]
 

@@ -25,6 +25,7 @@ from fluid.dialect.syntax import source_location, to_text
 from fluid.parameter import Buffer, Parameter
 from fluid.runtime.storage import LOCK, Borrowed, Storage
 from fluid.tape import Node, Step
+from fluid.traced_sizes import Guards
 from fluid.watched import Changes
 
 # What a persistable is to a module. The random state belongs to the process, and is not saved.
@@ -74,8 +75,8 @@ def _identifier(name: str) -> str:
 
 
 class Trace:
-    def __init__(self) -> None:
-        self.block = Block()
+    def __init__(self, guards: Guards) -> None:
+        self.block, self.guards = Block(), guards
         self.feeds: dict[SSAValue, str] = {}
         # For each variable, array or eager tensor that was read: what keeps its id alive, its
         # storage, its name, and its first value.
@@ -127,7 +128,8 @@ class Trace:
         except ArgumentError as error:
             blamed = [f"argument {label}" for label in dict.fromkeys(self._origins(operands))]
             parts = (str(place), " and ".join(blamed), str(error))
-            raise type(error)(": ".join(filter(None, parts))) from None
+            error.args = (": ".join(filter(None, parts)),)
+            raise error.with_traceback(None) from None
         self.block.add_op(created)
         return created.results
 

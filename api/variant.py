@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import re
 from collections.abc import Callable, Hashable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,9 +15,10 @@ from fluid.building import Options, build
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import IndexRangeError, OutOfMemoryError
 from fluid.dialect.signature import Signature, entry_function
+from fluid.dialect.sizes import NAME, substitute
 from fluid.dialect.spec import Spec
 from fluid.runtime.dlpack import DeviceArray
-from fluid.runtime.executable import Executable, OnDevice
+from fluid.runtime.executable import Executable, OnDevice, Sizes
 from fluid.runtime.storage import EPOCH, LOCK, Borrowed
 from fluid.structure import unflatten
 from fluid.tracer import Program
@@ -53,38 +57,87 @@ def run(arguments):
     if status:
         return MISS if status < 0 else fail(status, values)
     return {results}
+
+def holds_now():
+    return {assumed}
 """
+_RUN_GLOBALS: dict[str, Any] = {
+    "MISS": MISS,
+    "LOCK": LOCK,
+    "EPOCH": EPOCH,
+    "empty": np.empty,
+    "unflatten": unflatten,
+    "DeviceArray": DeviceArray,
+    "OutOfMemoryError": OutOfMemoryError,
+}
+
+
+def _sized(spec: Spec, sizes: Sizes) -> Spec:
+    return Spec(tuple(substitute(dim, sizes) for dim in spec.shape), spec.dtype)
+
+
+class Traced(NamedTuple):
+    """A program, and how it stands to the Python call that it was made for."""
+
+    program: Program
+    arguments: dict[str, Leaf]
+    outline: Hashable
+    results: Sequence[Leaf]
+    assumptions: Assumptions
 
 
 class Variant:
-    def __init__(
-        self,
-        program: Program,
-        options: Options,
-        arguments: dict[str, Leaf],
-        results: tuple[Hashable, Sequence[Leaf]],
-        assumptions: Assumptions,
-    ) -> None:
-        self.program, self.options, self.assumptions = program, options, assumptions
-        self.storages = list(program.persistables.values())
-        self.labels = [label for label, leaf in arguments.items() if not isinstance(leaf, Fixed)]
-        self.feeds = [
-            leaf if isinstance(leaf, Spec | OnDevice) else None
-            for leaf in map(arguments.get, self.labels)
-        ]
-        self.fetches = [value_spec(x) for x in Signature(entry_function(program.module)).fetches]
-        self.namespace: dict[str, Any] = {}
-        self.run = self._write_run(list(arguments.values()), *results)
-        self._bind(build(program, options))
+    """`sizes` has the values of the program's named sizes."""
+
+    def __init__(self, traced: Traced, options: Options, sizes: Sizes) -> None:
+        self.program, self.options, self.assumptions = traced.program, options, traced.assumptions
+        self.storages = list(self.program.persistables.values())
+        self._feeds = {
+            label: leaf if isinstance(leaf, Spec | OnDevice) else None
+            for label, leaf in traced.arguments.items()
+            if not isinstance(leaf, Fixed)
+        }
+        self.is_on_device = any(isinstance(feed, OnDevice) for feed in self._feeds.values())
+        signature = Signature(entry_function(self.program.module))
+        self._fetches = list(map(value_spec, signature.fetches))
+        self._code = self._write_run(
+            list(traced.arguments.values()), traced.outline, traced.results
+        )
+        self._start(build(self.program, options), sizes)
+
+    def resized(self, sizes: Sizes) -> Variant | None:
+        """The same code for other values of the named sizes, if it holds for them."""
+        if self.binding.executable.workspace_bytes(sizes) < 0:
+            return None
+        variant = copy.copy(self)
+        variant._start(self.binding.executable, sizes)
+        return variant
+
+    def _start(self, executable: Executable, sizes: Sizes) -> None:
+        self.sizes, self.fetches = sizes, [_sized(spec, sizes) for spec in self._fetches]
+        self.namespace: dict[str, Any] = (
+            self.assumptions.namespace | _RUN_GLOBALS | {"fail": self._fail}
+        )
+        for index, spec in enumerate(self.fetches):
+            self.namespace |= {f"spec{index}": spec, f"shape{index}": spec.shape}
+        exec(self._code, self.namespace)
+        self.run: Callable[[Sequence[Any]], Any] = self.namespace["run"]
+        self._bind(executable)
 
     def _bind(self, executable: Executable) -> None:
-        self.binding = binding = executable.bind(self.feeds, self.fetches)
+        feeds = [
+            OnDevice(_sized(feed.spec, self.sizes))
+            if isinstance(feed, OnDevice)
+            else feed and _sized(feed, self.sizes)
+            for feed in self._feeds.values()
+        ]
+        self.binding = binding = executable.bind(feeds, self.fetches, self.sizes)
         self.namespace |= {"launch": binding.launch, "call": binding.call, "epoch": None}
         self.namespace["point_at_arrays"] = binding.point_at_arrays
 
     def _write_run(
         self, arguments: list[Leaf], outline: Hashable, results: Sequence[Leaf]
-    ) -> Callable[[Sequence[Any]], Any]:
+    ) -> CodeType:
         constant, conditions = self.assumptions.constant, list(self.assumptions.conditions)
         values = []
         for index, leaf in enumerate(arguments):
@@ -92,15 +145,16 @@ class Variant:
                 conditions.insert(0, f"same(a{index}, {constant(leaf.value)})")
             else:
                 values.append(f"a{index}")
-        fetched = iter(range(len(values), len(values) + len(self.fetches)))
+        fetched = iter(range(len(values), len(values) + len(self._fetches)))
         preparations = [
             f"{constant(s)}.refresh()" for s in self.storages if isinstance(s, Borrowed)
         ]
-        if any(isinstance(feed, OnDevice) for feed in self.feeds):
-            values += [f"{constant(DeviceArray)}({constant(spec)})" for spec in self.fetches]
+        if self.is_on_device:
+            values += [f"DeviceArray(spec{index})" for index in range(len(self._fetches))]
             preparations.append("point_at_arrays(values)")
         else:
-            values += [f"empty({spec.shape}, {constant(spec.dtype)})" for spec in self.fetches]
+            dtypes = (constant(spec.dtype) for spec in self._fetches)
+            values += [f"empty(shape{index}, {dtype})" for index, dtype in enumerate(dtypes)]
         leaves = [
             constant(r.value) if isinstance(r, Fixed) else f"values[{next(fetched)}]"
             for r in results
@@ -116,20 +170,9 @@ class Variant:
             values="".join(f"{value}, " for value in values),
             preparations="; ".join(preparations),
             results=returned,
+            assumed=" and ".join(self.assumptions.conditions) or "True",
         )
-        self.namespace |= self.assumptions.namespace
-        self.namespace |= {"MISS": MISS, "LOCK": LOCK, "EPOCH": EPOCH, "empty": np.empty}
-        self.namespace |= {
-            "fail": self._fail,
-            "unflatten": unflatten,
-            "OutOfMemoryError": OutOfMemoryError,
-        }
-        self.namespace["holds_now"] = eval(
-            f"lambda: {' and '.join(self.assumptions.conditions) or True}", self.namespace
-        )
-        exec(compile(source, "<fluid call>", "exec"), self.namespace)
-        run: Callable[[Sequence[Any]], Any] = self.namespace["run"]
-        return run
+        return compile(source, "<fluid call>", "exec")
 
     def is_current(self) -> bool:
         """Whether the trace still describes what the Python code would do."""
@@ -147,11 +190,15 @@ class Variant:
             self.binding.point_at(self.storages)
             self.namespace["epoch"] = EPOCH[0]
 
+    def _filled_in(self, text: str) -> str:
+        return NAME.sub(lambda name: str(self.sizes.get(name[0], name[0])), text)
+
     def _fail(self, status: int, values: Sequence[Any]) -> NoReturn:
         self.binding.raise_if_device_failed(status)
         message, subject = self.binding.executable.checks[status - 1]
+        message = re.sub(r"(?<=\[).*(?=\))", lambda bounds: self._filled_in(bounds[0]), message)
         if subject is not None:
-            message = f"argument {self.labels[subject]}: {message}"
+            message = f"argument {list(self._feeds)[subject]}: {message}"
             if isinstance(found := values[subject], np.ndarray):
                 message += f", but it runs from {found.min()} to {found.max()}"
         raise IndexRangeError(message)

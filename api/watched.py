@@ -10,6 +10,7 @@ from fluid.dialect.errors import TraceError
 from fluid.runtime.storage import invalidate
 from fluid.tape import RECORDER
 from fluid.tensors import Tensor
+from fluid.traced_sizes import pin
 
 _ABSENT = object()
 
@@ -27,6 +28,7 @@ class Changes:
         self._before: dict[tuple[int, str], tuple[Watched, object]] = {}
 
     def note(self, holder: Watched, name: str, value: object) -> None:
+        pin(value if isinstance(value, tuple | list) else [value])
         if id(holder) not in self.made and isinstance(value, int | float | str | np.generic):
             self._before.setdefault((id(holder), name), (holder, getattr(holder, name, _ABSENT)))
 

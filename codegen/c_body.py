@@ -11,11 +11,12 @@ from xdsl.ir import Operation, SSAValue
 
 from fluid.codegen.expressions import expression, number
 from fluid.codegen.library import SCALAR_TYPES, Vector
-from fluid.codegen.writer import Writer, scaled, total
+from fluid.codegen.writer import Writer, digits, integer, scaled, total
 from fluid.dialect import bodies
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import dtype_of, noted_ints, value_spec
 from fluid.dialect.kernel import IotaOp, KernelOp, PickOp, PutOp, ReduceOp
+from fluid.dialect.sizes import Dim, Size, product
 from fluid.dialect.spec import BOOL, DTYPE_NAMES, DType
 
 # Stands among a value's loops to say that it exists only once a sum is complete.
@@ -37,6 +38,13 @@ def position(access: Access, indices: Sequence[str]) -> str:
         dim, width, stride = access.panels
         terms[dim] = f"{indices[dim]} / {width} * {stride} + {indices[dim]} % {width}"
     return total(*terms)
+
+
+def nested_position(access: Access, depth: Dim, run: str) -> str:
+    """Where a run of the nested last loop starts, given the run's number."""
+    lengths, strides = access.nested[::2], access.nested[1::2]
+    radices = [depth // product(lengths), *lengths[:0:-1]]
+    return f"(int64_t)({total(*map(scaled, digits(run, radices), strides[::-1]))})"
 
 
 def is_pointer(value: SSAValue) -> bool:
@@ -93,8 +101,12 @@ class Body(ABC):
     def type(self, value: SSAValue) -> Vector:
         return self.vector(dtype_of(value.type))
 
-    def literal(self, value: float, dtype: DType) -> str:
-        text = str(-bool(value)) if dtype == BOOL else number(value, dtype)
+    def literal(self, value: float | Size, dtype: DType) -> str:
+        if isinstance(value, Size):
+            cast = "-!!" if dtype == BOOL else f"({SCALAR_TYPES[element(dtype)]})"
+            text = cast + integer(value)
+        else:
+            text = str(-bool(value)) if dtype == BOOL else number(value, dtype)
         return f"splat_{self.vector(dtype)}({text})"
 
     def define(self, value: SSAValue, text: str) -> str:
@@ -141,7 +153,7 @@ class Body(ABC):
     def reached(self, access: Access, chosen: SSAValue, lane: str = "0") -> str:
         """The position that lane `lane` of the index `chosen` picks within the access's reach."""
         length, stride = access.reach
-        picked = scaled(f"within({self.value(chosen)}[{lane}], {length})", stride)
+        picked = scaled(f"within({self.value(chosen)}[{lane}], {integer(length)})", stride)
         return total(self.at(access), scaled(lane, access.strides[self.along]), picked)
 
     @contextmanager
@@ -157,7 +169,8 @@ class Body(ABC):
         dtype, stride, at = value_spec(source).dtype, access.strides[self.along], self.at(access)
         stored, pointer = Vector(element(dtype), self.lanes), f"in{index}"
         if not is_pointer(source):
-            return f"ramp_{stored}({total(at, scaled('1', access.offset))}, {stride})"
+            start = total(at, integer(access.offset) if access.offset else "")
+            return f"ramp_{stored}({start}, {integer(stride)})"
         if chosen is not None and self.along not in self.varies[chosen]:
             at, chosen = self.reached(access, chosen), None
         if chosen is not None:
@@ -166,13 +179,13 @@ class Body(ABC):
             with self.each_lane():
                 self.out(f"{text}[lane] = {pointer}[{at}];")
         elif access.sections:
-            where = f"ends{index}, {len(access.sections)}, {at} + {access.offset}"
-            text = f"gather_sections_{stored}({pointer}, {where}, {stride})"
+            where = f"ends{index}, {len(access.sections)}, {at} + {integer(access.offset)}"
+            text = f"gather_sections_{stored}({pointer}, {where}, {integer(stride)})"
             text = text if stride else f"splat_{stored}({pointer}[section({where})])"
         elif stride == 0:
             text = f"splat_{stored}({pointer}[{at}])"
         elif stride != 1:
-            text = f"gather_{stored}({pointer} + {at}, {stride}, {self.count})"
+            text = f"gather_{stored}({pointer} + {at}, {integer(stride)}, {self.count})"
         elif self.count == self.lanes:
             text = f"load_{stored}({pointer} + {at})"
         else:
@@ -198,7 +211,7 @@ class Body(ABC):
         if stride == 0:
             self.out(f"out{index}[{at}] = {name}[0];")
         elif stride != 1:
-            self.out(f"scatter_{stored}({pointer}, {stride}, {name}, {self.count});")
+            self.out(f"scatter_{stored}({pointer}, {integer(stride)}, {name}, {self.count});")
         elif self.count == self.lanes:
             self.out(f"store_{stored}({pointer}, {name});")
         else:
@@ -218,7 +231,7 @@ class Body(ABC):
     def bounds(self, dim: int) -> tuple[int | str, int | str]:
         """This thread's part of a loop."""
         is_split = noted_ints(self.op, "split")[:1] == (dim,)
-        return ("begin", "end") if is_split else (0, self.op.indexing.domain[dim])
+        return ("begin", "end") if is_split else (0, integer(self.op.indexing.domain[dim]))
 
     def points(self, dims: Sequence[int]) -> Iterator[None]:
         """Opens loops over `dims`, and yields inside each copy of the innermost."""
@@ -229,7 +242,7 @@ class Body(ABC):
         dim, *inner = dims
         step, outside = self.lanes if dim == self.along else 1, self.count
         extent = self.op.indexing.domain[dim]
-        for count in self.out.tiles(self.indices[dim], *self.bounds(dim), step, extent):
+        for _, count in self.out.tiles(self.indices[dim], *self.bounds(dim), step, extent):
             self.count = count if dim == self.along else outside
             with self.scope():
                 if inner:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fluid.codegen.c_body import Body, c_type, position
+from fluid.codegen.c_body import Body, c_type, nested_position, position
 from fluid.codegen.expressions import expression
-from fluid.codegen.writer import Writer, digits, scaled, total
-from fluid.dialect.attributes import noted_int, noted_ints, value_spec
+from fluid.codegen.library import Vector
+from fluid.codegen.writer import Tile, Writer, integer, scaled, total
+from fluid.dialect.attributes import noted_dim, noted_int, noted_ints, value_spec
 from fluid.dialect.indexing import pairs
 from fluid.dialect.kernel import KernelOp
+from fluid.dialect.sizes import Dim, Size, most, surely
 from fluid.dialect.spec import F32, F64
 
 # A longer epilogue, or one at an edge, stays a loop: unrolling it costs more compile time than the
@@ -31,12 +32,11 @@ class Contraction(Body):
         dtype = value_spec(op.operands[0]).dtype
         self.scalar, self.product = c_type(op.operands[0]), self.vector(dtype)
         self.add = f"arith.add{dtype.kind}"
-        self.partial = self.vector(F64 if dtype == F32 and noted_int(op, "wide_sums") else dtype)
-        self.packs, self.has_partials = packed, _ = noted_ints(op, "scratch")
+        # 1 or 0, perhaps only at run time.
+        self.is_wide = noted_dim(op, "wide_sums") if dtype == F32 else 0
+        self.packs, self.has_partials = noted_ints(op, "scratch")
         if self.packs:
             out(f"{self.scalar} *const packed = (void *)scratch;")
-        if self.has_partials:
-            out(f"{self.partial} *const partials = (void *)(scratch + {packed});")
         self.prefetches = dict(pairs(noted_ints(op, "prefetch")))
         self.lookaheads = [index for index, _ in pairs(noted_ints(op, "lookahead"))]
 
@@ -44,10 +44,12 @@ class Contraction(Body):
     def block(self, name: str, dim: int, size: int) -> Iterator[tuple[int | str, int | str]]:
         """Loops over cache blocks of one dimension, and gives the bounds of the current one."""
         start, end = self.bounds(dim)
-        if size >= self.op.indexing.domain[dim]:
+        if surely(size - (extent := self.op.indexing.domain[dim])):
             yield start, end
             return
-        with self.out.loop(f"{name}0", start, end, size):
+        # A sum of no terms has a result too.
+        limit = integer(most(extent, 1)) if dim == self.inner else end
+        with self.out.loop(f"{name}0", start, limit, size):
             self.out(f"const int64_t {name}1 = least({name}0 + {size}, {end});")
             yield f"{name}0", f"{name}1"
 
@@ -61,13 +63,14 @@ class Contraction(Body):
             ):
                 self.indices[self.inner] = str(k0)
                 self.corner = rows[0], columns[0]
-                self.run = f"{k1} - {k0}" if self.has_partials else self.depth
-                for width in self.out.tiles("n", *columns, self.width, self.columns):
+                self.run = f"{k1} - {k0}" if self.has_partials else integer(self.depth)
+                for width in self.out.tiles("n", *columns, self.width, self.columns, self.lanes):
                     if self.packs:
-                        self.pack(width)
+                        self.pack(width.real)
                     if 1 in self.prefetches:
                         self.find_next_block(rows[1], columns, k1)
-                    for height in self.out.tiles("m", *rows, self.height, self.rows):
+                    edge = noted_int(self.op, "edge_rows")
+                    for height in self.out.tiles("m", *rows, self.height, self.rows, edge):
                         self.tile(height, width)
 
     def factor(self, index: int, **moved: str) -> str:
@@ -87,7 +90,7 @@ class Contraction(Body):
         out(f"if (next_n >= {right}) next_n = {left}, next_k = {k1};")
         end = self.bounds(self.row)[1]
         after = right if bottom == end else f"{bottom} < {end} ? {left} : {right}"
-        out(f"if (next_k >= {self.depth}) next_n = {after}, next_k = 0;")
+        out(f"if (next_k >= {integer(self.depth)}) next_n = {after}, next_k = 0;")
 
     def streams(self) -> Iterator[tuple[str, int | str]]:
         """Declares where this tile's prefetches start, and gives each one's name and step."""
@@ -113,7 +116,7 @@ class Contraction(Body):
         operands = len(self.op.operands)
         return f"in{index}" if index < operands else f"out{index - operands}"
 
-    def pack(self, width: int) -> None:
+    def pack(self, width: int | str) -> None:
         """Copies one panel to scratch with its columns adjacent, padded with zeros."""
         out, vector, lanes = self.out, self.product, self.lanes
         along_columns, along_depth = self.rhs.strides[self.column :]
@@ -121,20 +124,21 @@ class Contraction(Body):
         target, left = f"packed + k * {self.width} + j", f"{width} - j"
         if along_depth == 1 and along_columns != 1:
             with out.loop("j", 0, width, lanes), out.loop("k", 0, self.run, lanes):
-                square = f"{target}, {self.width}, {source}, {along_columns}"
-                if width % lanes or self.depth % lanes or self.block_depth % lanes:
+                square = f"{target}, {self.width}, {source}, {integer(along_columns)}"
+                if isinstance(width, str) or width % lanes or self.depth % lanes:
                     out(f"transpose_part_{vector}({square}, {left}, {self.run} - k);")
                 else:
                     out(f"transpose_{vector}({square});")
             return
-        with out.loop("k", 0, self.run), out.loop("j", 0, width, lanes, unroll=True):
+        unroll = isinstance(width, int)
+        with out.loop("k", 0, self.run), out.loop("j", 0, width, lanes, unroll):
             load = f"load_part_{vector}({source}, {left})"
             if along_columns != 1:
-                load = f"gather_{vector}({source}, {along_columns}, {left})"
+                load = f"gather_{vector}({source}, {integer(along_columns)}, {left})"
             out(f"store_{vector}({target}, {load});")
 
     @contextmanager
-    def cells(self, height: int, vectors: int, unroll: bool = True) -> Iterator[None]:
+    def cells(self, height: int | str, vectors: int, unroll: bool = True) -> Iterator[None]:
         with (
             self.out.loop("r", 0, height, unroll=unroll),
             self.out.loop("j", 0, vectors, unroll=unroll),
@@ -142,82 +146,109 @@ class Contraction(Body):
             yield
 
     @contextmanager
-    def along_depth(self, rhs_depth: int) -> Iterator[tuple[str, str]]:
+    def along_depth(self, rhs_depth: Dim) -> Iterator[tuple[str, str]]:
         """Opens the innermost loop, over `k`. Gives the names of the factors where it starts."""
+        out, k0 = self.out, self.indices[self.inner]
         if not self.lhs.nested:
-            with self.out.loop("k", 0, self.run):
+            with out.loop("k", 0, self.run):
                 yield "a", "b"
             return
-        length, *outer = self.lhs.nested
-        with self.out.loop("done", 0, self.run, length):
-            start = f"(uint64_t)({self.indices[self.inner]} + done)"
-            self.out(f"const uint64_t run = {start} / {length};")
-            lengths, strides = outer[1::2], outer[::2]
-            terms = map(
-                scaled,
-                digits("run", [self.depth // length // math.prod(lengths), *lengths[::-1]]),
-                strides[::-1],
-            )
-            self.out(f"const {self.scalar} *const a_run = a + (int64_t)({total(*terms)});")
-            self.out(f"const {self.scalar} *const b_run = {total('b', scaled('done', rhs_depth))};")
-            with self.out.loop("k", 0, length):
+        length = self.lhs.nested[0]
+        is_cut = bool(self.has_partials and self.block_depth % length)
+        with out.block(f"for (int64_t done = 0, steps; done < {self.run}; done += steps)"):
+            out(f"const uint64_t run = (uint64_t)({k0} + done) / {integer(length)};")
+            start = nested_position(self.lhs, self.depth, "run")
+            if is_cut:
+                # A block may start and end within a run.
+                out(f"const int64_t skipped = {k0} + done - run * {integer(length)};")
+                out(f"steps = least({integer(length)} - skipped, {self.run} - done);")
+                start = total(start, scaled("skipped", self.lhs.strides[self.inner]))
+            else:
+                out(f"steps = {integer(length)};")
+            out(f"const {self.scalar} *const a_run = a + {start};")
+            out(f"const {self.scalar} *const b_run = {total('b', scaled('done', rhs_depth))};")
+            with out.loop("k", 0, "steps"):
                 yield "a_run", "b_run"
 
-    def tile(self, height: int, width: int) -> None:
+    def tile(self, height: Tile, width: Tile) -> None:
         out, vector, lanes = self.out, self.product, self.lanes
-        vectors, count = -(-width // lanes), f"{width} - j * {lanes}" if width % lanes else lanes
-        lhs_row, lhs_depth = self.lhs.strides[self.row :: 2]
+        vectors = -(-width.size // lanes)
+        count = lanes if width.real == vectors * lanes else f"{width.real} - j * {lanes}"
+        lhs_row, is_lanewise, lhs_depth = self.lhs.strides[self.row :]
         rhs_depth = self.width if self.packs else self.rhs.strides[self.inner]
         left = self.factor(0, k="0") if self.lhs.nested else self.factor(0)
         out(f"const {self.scalar} *const a = {left};")
         out(f"const {self.scalar} *const b = {'packed' if self.packs else self.factor(1)};")
-        out(f"{vector} sum[{height}][{vectors}], right[{vectors}];")
-        with self.cells(height, vectors):
+        out(f"{vector} sum[{height.size}][{vectors}], right[{vectors}];")
+        with self.cells(height.size, vectors):
             out(f"sum[r][j] = splat_{vector}(0);")
+
+        def load(at: str, is_padded: object = False) -> str:
+            is_whole = count == lanes or is_padded
+            return f"load_{vector}({at})" if is_whole else f"load_part_{vector}({at}, {count})"
+
         streams = list(self.streams())
         with self.along_depth(rhs_depth) as (a, b):
             for start, step in streams:
                 out(f"__builtin_prefetch({start} + k * {step});")
             with out.loop("j", 0, vectors, unroll=True):
                 at = total(b, scaled("k", rhs_depth), f"j * {lanes}")
-                is_padded = count == lanes or self.packs or self.rhs.panels
-                load = f"load_{vector}({at})" if is_padded else f"load_part_{vector}({at}, {count})"
-                out(f"right[j] = {load};")
-            with self.cells(height, vectors):
-                left = f"splat_{vector}({a}[{total(scaled('r', lhs_row), scaled('k', lhs_depth))}])"
+                out(f"right[j] = {load(at, self.packs or self.rhs.panels)};")
+            with self.cells(height.size, vectors):
+                # Rows that do not exist repeat the last that does.
+                row = "r" if height.real == height.size else f"least(r, {height.real} - 1)"
+                at = total(scaled(row, lhs_row), scaled("k", lhs_depth))
+                left = f"splat_{vector}({a}[{at}])"
+                left = load(f"{a} + {at} + j * {lanes}") if is_lanewise else left
                 out(f"sum[r][j] = fma_{vector}({left}, right[j], sum[r][j]);")
         if not self.has_partials:
             self.epilogue(height, vectors, count)
             return
-        self.carry(height, vectors)
-        with out.block(f"if (k1 == {self.depth})"):
+        if isinstance(self.is_wide, Size):
+            with out.block(f"if ({integer(self.is_wide)})"):
+                self.carry(height.size, vectors, self.vector(F64))
+            with out.block(f"else if ({integer(self.depth)} > {self.block_depth})"):
+                self.carry(height.size, vectors, vector)
+        else:
+            self.carry(height.size, vectors, self.vector(F64) if self.is_wide else vector)
+        with out.block(f"if (k1 == {integer(self.depth)})"):
             self.epilogue(height, vectors, count)
 
-    def carry(self, height: int, vectors: int) -> None:
+    def carry(self, height: int, vectors: int, partial: Vector) -> None:
         """Adds this run of the depth to the earlier ones."""
         out, (top, left) = self.out, self.corner
         start = f"(n - {left}) / {self.lanes} * {self.block_rows} + (m - {top}) * {vectors}"
-        out(f"{self.partial} (*const earlier)[{vectors}] = (void *)(partials + {start});")
-        is_wide = self.partial != self.product
-        widened = f"CONVERT({self.partial}, sum[r][j])" if is_wide else "sum[r][j]"
-        added = expression(self.add, ["earlier[r][j]", "run"], self.partial)
+        partials = f"({partial} *)({total('scratch', str(self.packs or ''))})"
+        out(f"{partial} (*const earlier)[{vectors}] = (void *)({partials} + {start});")
+        is_wide = partial != self.product
+        widened = f"CONVERT({partial}, sum[r][j])" if is_wide else "sum[r][j]"
+        added = expression(self.add, ["earlier[r][j]", "run"], partial)
         narrowed = f"CONVERT({self.product}, earlier[r][j])" if is_wide else "earlier[r][j]"
-        with self.cells(height, vectors):
-            out(f"const {self.partial} run = {widened};")
+        if is_wide:
+            # This is rare, and slow to compile when unrolled.
+            out(f"{self.product} tile[{height}][{vectors}];")
+            self.copy(height, vectors, "tile", "sum")
+            widened = widened.replace("sum", "tile")
+        with self.cells(height, vectors, unroll=not is_wide):
+            out(f"const {partial} run = {widened};")
             out(f"earlier[r][j] = k0 > 0 ? {added} : run;")
-            out(f"sum[r][j] = {narrowed};")
+            out(f"{'tile' if is_wide else 'sum'}[r][j] = {narrowed};")
+        if is_wide:
+            self.copy(height, vectors, "sum", "tile")
 
-    def epilogue(self, height: int, vectors: int, count: int | str) -> None:
+    def copy(self, height: int, vectors: int, to: str, source: str) -> None:
+        """Loops that are not unrolled work on a copy, so that the sums stay in registers."""
+        with self.cells(height, vectors):
+            self.out(f"{to}[r][j] = {source}[r][j];")
+
+    def epilogue(self, height: Tile, vectors: int, count: int | str) -> None:
         out, source = self.out, "sum"
-        is_edge = height < self.height or vectors * self.lanes < self.width
+        is_edge = height.real != self.height or vectors * self.lanes < self.width
         unroll = len(self.op.body.ops) <= MAX_UNROLLED_EPILOGUE and not is_edge
         if not unroll:
-            # A copy, so that the sums themselves stay in registers.
-            source = "tile"
-            out(f"{self.product} tile[{height}][{vectors}];")
-            with self.cells(height, vectors):
-                out("tile[r][j] = sum[r][j];")
+            out(f"{self.product} {(source := 'finished')}[{height.size}][{vectors}];")
+            self.copy(height.size, vectors, source, "sum")
         self.steps[self.row : self.inner], self.count = ("r", f"j * {self.lanes}"), count
-        with self.cells(height, vectors, unroll), self.scope():
+        with self.cells(height.real, vectors, unroll), self.scope():
             self.names[self.op.body.args[0]] = f"{source}[r][j]"
             self.store(range(len(self.op.results)))

@@ -8,16 +8,16 @@ from xdsl.ir import Operation, SSAValue
 
 from fluid.codegen.c_body import Body
 from fluid.codegen.expressions import expression
-from fluid.codegen.writer import Writer, scaled, total
+from fluid.codegen.library import Vector
+from fluid.codegen.writer import Writer, integer, scaled, total
 from fluid.dialect import bodies
-from fluid.dialect.attributes import dtype_of, noted_int, noted_str, value_spec
+from fluid.dialect.attributes import dtype_of, noted_str, value_spec
 from fluid.dialect.kernel import KernelOp, ReduceOp
-from fluid.dialect.spec import F64
+from fluid.dialect.sizes import highest, surely
+from fluid.dialect.spec import F32, F64
 
 # The most vectors of one costly value that a row keeps on the stack for its later stages.
 MAX_REMEMBERED = 512
-# A wide sum adds this many terms in f32 before it moves them to f64.
-RUN = 64
 
 
 class Nest(Body):
@@ -48,13 +48,31 @@ class Nest(Body):
         ]
         needs = [[r.operands[0] for r in stage] for stage in stages]
         needs[-1] = [self.op.yielded[index] for index in spread]
-        remembered = self.worth_remembering(needs)
+        remembered, room = self.worth_remembering(needs), MAX_REMEMBERED - self.row_steps
+        if not remembered or surely(-room - 1):
+            self.rows(stages, needs, spread, {})
+        elif surely(room):
+            self.rows(stages, needs, spread, remembered)
+        else:
+            with self.out.block(f"if ({integer(room)} >= 0)"), self.scope():
+                self.rows(stages, needs, spread, remembered)
+            with self.out.block("else"):
+                self.rows(stages, needs, spread, {})
+
+    def rows(
+        self,
+        stages: Sequence[Sequence[ReduceOp]],
+        needs: Sequence[Sequence[SSAValue]],
+        spread: Sequence[int],
+        remembered: dict[SSAValue, int],
+    ) -> None:
+        writes, steps = self.op.indexing.writes, min(highest(self.row_steps), MAX_REMEMBERED)
         self.hoist_within()
         for _ in self.points(self.op.indexing.kept):
             for index in (index for index, write in enumerate(writes) if write.reach):
                 self.clear(index)
             for slot, value in enumerate(remembered):
-                self.out(f"{self.type(value)} row{slot}[{self.row_steps}];")
+                self.out(f"{self.type(value)} row{slot}[{steps}];")
             for stage, reductions in enumerate(stages):
                 self.hoist(v for v, s in self.stage.items() if s == stage and not self.is_inner(v))
                 if needs[stage]:
@@ -64,7 +82,7 @@ class Nest(Body):
     def clear(self, index: int) -> None:
         """Zeroes all that this point's additions to a result could reach."""
         access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
-        with self.out.loop("place", 0, access.reach[0]):
+        with self.out.loop("place", 0, integer(access.reach[0])):
             at = total(self.at(access), scaled("place", access.reach[1]))
             self.write(index, at, self.literal(0, dtype))
 
@@ -74,6 +92,10 @@ class Nest(Body):
     def combine_shares(self, accumulator: Accumulator) -> None:
         """On a CPU, one thread has all the terms of a sum."""
 
+    def registers(self, vector: Vector) -> int:
+        """How many a vector takes. C compilers keep one that takes two in memory."""
+        return vector.bytes // self.mask.bytes or 1
+
     def is_inner(self, value: SSAValue) -> bool:
         return not self.varies[value].isdisjoint(self.reduced)
 
@@ -81,7 +103,7 @@ class Nest(Body):
         """The costly values that a later stage needs again, each with the stage that makes it."""
         first: dict[SSAValue, int] = {}
         again: dict[SSAValue, int] = {}
-        for stage, roots in enumerate(needs if self.row_steps <= MAX_REMEMBERED else ()):
+        for stage, roots in enumerate(needs):
             pending, seen = list(roots), set()
             while pending:
                 value = pending.pop()
@@ -127,45 +149,60 @@ class Nest(Body):
 
 
 class Accumulator:
-    """One `kernel.reduce`: a running vector, combined across its lanes at the end if need be."""
+    """One `kernel.reduce`: a running vector, combined across its lanes at the end if need be.
+
+    Floats are summed in f64. That bounds the error, and leaves the rounded sum the same however
+    the loops are ordered, split or vectorised.
+    """
 
     def __init__(self, nest: Nest, reduction: ReduceOp) -> None:
         self.nest, self.reduction = nest, reduction
-        self.name = f"total{nest.reductions.index(reduction)}"
         self.combiner = noted_str(reduction, "by")
-        dtype = dtype_of(reduction.results[0].type)
-        self.vector = nest.vector(dtype)
+        dtype = dtype_of(reduction.operands[0].type)
+        self.term = nest.vector(dtype)
         self.identity = nest.literal(bodies.identity(self.combiner, dtype), dtype)
-        is_long = self.combiner == "arith.addf" and noted_int(nest.op, "wide_sums")
-        self.wide = nest.vector(F64) if is_long and dtype != F64 else None
-        nest.out(f"{self.vector} {self.name} = {self.identity};")
-        if self.wide:
-            nest.out(f"{self.wide} {self.name}_wide = {{0}};")
-            nest.out(f"int {self.name}_terms = 0;")
+        self.widens = self.combiner == "arith.addf" and dtype == F32
+        whole = nest.vector(F64) if self.widens else self.term
+        halves = nest.registers(whole)
+        self.vector = whole._replace(lanes=whole.lanes // halves)
+        name = f"total{nest.reductions.index(reduction)}"
+        self.names = [name + suffix for suffix in ("", "_high")[:halves]]
+        for name in self.names:
+            start = f"splat_{self.vector}(0)" if self.widens else self.identity
+            nest.out(f"{self.vector} {name} = {start};")
 
-    def combine(self, *operands: str) -> None:
-        self.nest.out(f"{self.name} = {expression(self.combiner, operands, self.vector)};")
+    def combine(self, other: str, half: int = 0) -> None:
+        name = self.names[half]
+        self.nest.out(f"{name} = {expression(self.combiner, [name, other], self.vector)};")
 
     def add(self) -> None:
-        nest, name = self.nest, self.name
+        nest = self.nest
         term = nest.value(self.reduction.operands[0])
         if nest.along in nest.reduced and nest.count != nest.lanes:
-            term = f"first_lanes_{self.vector}({term}, {nest.count}, {self.identity})"
-        self.combine(name, term)
-        if self.wide:
-            with nest.out.block(f"if (++{name}_terms == {RUN})"):
-                nest.out(f"{name}_wide = {name}_wide + CONVERT({self.wide}, {name});")
-                nest.out(f"{name} = {self.identity}, {name}_terms = 0;")
+            term = f"first_lanes_{self.term}({term}, {nest.count}, {self.identity})"
+        if len(self.names) == 1:
+            self.combine(f"CONVERT({self.vector}, {term})" if self.widens else term)
+            return
+        for half in range(2):
+            self.combine(f"widen_{self.term}({term}, {half})", half)
 
     def finish(self) -> None:
-        nest, name = self.nest, self.name
-        if self.wide:
-            nest.out(
-                f"{name} = CONVERT({self.vector}, {name}_wide + CONVERT({self.wide}, {name}));"
-            )
+        nest, (low, *high), result = (
+            self.nest,
+            self.names,
+            self.nest.type(self.reduction.results[0]),
+        )
         if nest.along in nest.reduced:
-            used = min(nest.lanes, nest.op.indexing.domain[nest.along])
-            for bit in range((used - 1).bit_length()):
-                self.combine(name, f"exchange_{self.vector}({name}, {bit})")
+            extent = highest(nest.op.indexing.domain[nest.along])
+            if high and extent > self.vector.lanes:
+                self.combine(high[0])
+            for bit in range((min(self.vector.lanes, extent) - 1).bit_length()):
+                self.combine(f"exchange_{self.vector}({low}, {bit})")
         nest.combine_shares(self)
-        nest.define(self.reduction.results[0], name)
+        if high and nest.along in nest.reduced:
+            text = f"splat_{result}({low}[0])"
+        elif high:
+            text = f"join_{result}({low}, {high[0]})"
+        else:
+            text = low if result == self.vector else f"CONVERT({result}, {low})"
+        nest.define(self.reduction.results[0], text)

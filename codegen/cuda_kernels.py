@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 
 from xdsl.ir import SSAValue
 
-from fluid.codegen.c_body import Body, c_type, position
+from fluid.codegen.c_body import Body, c_type, nested_position, position
 from fluid.codegen.c_nest import Accumulator, Nest
-from fluid.codegen.writer import Writer, digits, scaled, total
-from fluid.dialect.attributes import noted_int, noted_ints, value_spec
+from fluid.codegen.library import Vector
+from fluid.codegen.writer import Writer, digits, integer, scaled, total
+from fluid.dialect.attributes import noted_dim, noted_int, noted_ints, value_spec
 from fluid.dialect.gpu import BLOCK_THREADS
 from fluid.dialect.indexing import pairs
 from fluid.dialect.kernel import ContractOp, KernelOp
+from fluid.dialect.sizes import Dim, ceil_div, product, surely
 from fluid.dialect.spec import F32
 
 
-def _box(op: KernelOp, out: Writer) -> dict[int, tuple[str, int]]:
+def _box(op: KernelOp, out: Writer) -> dict[int, tuple[str, Dim]]:
     """Declares where the block's unit starts. Gives each kept loop's start and length."""
     domain, granules = op.indexing.domain, dict(pairs(noted_ints(op, "split")))
-    counts = [-(-domain[dim] // granule) for dim, granule in granules.items()]
+    counts = [ceil_div(domain[dim], granule) for dim, granule in granules.items()]
     for (dim, granule), digit in zip(granules.items(), digits("unit", counts), strict=True):
         out(f"const int64_t first{dim} = {total(scaled(f'(int64_t)({digit})', granule))};")
     return {
@@ -34,7 +35,7 @@ def shared_bytes(op: KernelOp) -> int:
     if isinstance(op, ContractOp):
         step, itemsize = noted_ints(op, "thread_tile")[2], value_spec(op.operands[0]).dtype.itemsize
         return (sum(noted_ints(op, "tile")) + 8) * step * itemsize
-    return 16 * BLOCK_THREADS
+    return 32 * BLOCK_THREADS
 
 
 class CudaNest(Nest):
@@ -60,30 +61,36 @@ class CudaNest(Nest):
         is_sweep = bool(dims) and dims[0] in self.reduced
         box = {dim: ("", domain[dim]) for dim in dims} if is_sweep else _box(self.op, out)
         steps = {dim: self.lanes if dim == self.along else 1 for dim in dims}
-        radices = [-(-length // steps[dim]) for dim, (_, length) in box.items()]
-        count = math.prod(radices)
+        radices = [ceil_div(length, steps[dim]) for dim, (_, length) in box.items()]
+        count = product(radices)
         if is_sweep:
-            name, start, end, stride = "term", self.member, f"(is_real ? {count} : 0)", self.sharers
+            name, start, end, stride = (
+                "term",
+                self.member,
+                f"(is_real ? {integer(count)} : 0)",
+                self.sharers,
+            )
         else:
             # Every thread goes round equally often, since sums make them all meet.
             name, start, stride = "point", self.slot, self.at_once
-            end = str(count + -count % stride if self.reduced else count)
-        counter = "unsigned" if count * self.lanes < 1 << 31 else "int64_t"
+            end = integer(ceil_div(count, stride) * stride if self.reduced else count)
+        counter = "unsigned" if surely((1 << 31) - 1 - count * self.lanes) else "int64_t"
         with out.loop(name, start, end, stride, type=counter), self.scope():
             for (dim, (first, _)), digit in zip(box.items(), digits(name, radices), strict=True):
                 out(f"int64_t i{dim} = {total(first, scaled(digit, steps[dim]))};")
             if not is_sweep:
                 self.leave_out_unreal(
-                    [f"i{d} < {domain[d]}" for d, (_, n) in box.items() if domain[d] % n], count
+                    [f"i{d} < {integer(domain[d])}" for d, (_, n) in box.items() if domain[d] % n],
+                    count,
                 )
             if self.along in dims and domain[self.along] % self.lanes:
-                self.count = f"least({domain[self.along]} - i{self.along}, {self.lanes})"
+                self.count = f"least({integer(domain[self.along])} - i{self.along}, {self.lanes})"
             yield
         self.count = outside
 
-    def leave_out_unreal(self, bounds: list[str], count: int) -> None:
+    def leave_out_unreal(self, bounds: list[str], count: Dim) -> None:
         if self.reduced:
-            self.out(f"const bool is_real = {' && '.join([f'point < {count}', *bounds])};")
+            self.out(f"const bool is_real = {' && '.join([f'point < {integer(count)}', *bounds])};")
             if kept := self.op.indexing.kept:
                 self.out(f"if (!is_real) {' = '.join(f'i{dim}' for dim in kept)} = 0;")
         elif bounds:
@@ -93,10 +100,13 @@ class CudaNest(Nest):
         with self.out.block("if (is_real)" if self.reduced else ""):
             super().clear(index)
 
+    def registers(self, vector: Vector) -> int:
+        return 1
+
     def combine_shares(self, accumulator: Accumulator) -> None:
         first = 0 if self.shares_adjacently else self.at_once.bit_length() - 1
         for bit in range(first, first + self.sharers.bit_length() - 1):
-            accumulator.combine(accumulator.name, f"exchange_threads({accumulator.name}, {bit})")
+            accumulator.combine(f"exchange_threads({accumulator.names[0]}, {bit})")
 
     def store_rows(self, results: Iterable[int]) -> None:
         if not self.reduced:
@@ -114,13 +124,15 @@ class CudaContraction(Body):
         ranges = {
             dim: (
                 first or "0",
-                f"least({first} + {length}, {op.indexing.domain[dim]})" if first else str(length),
+                f"least({first} + {length}, {integer(op.indexing.domain[dim])})"
+                if first
+                else integer(length),
             )
             for dim, (first, length) in box.items()
         }
         self.indices[row:] = "m", "n", "0"
         scalar, dtype = c_type(op.operands[0]), value_spec(op.operands[0]).dtype
-        total_type = "double" if dtype == F32 and noted_int(op, "wide_sums") else scalar
+        is_wide = noted_dim(op, "wide_sums") if dtype == F32 else 0
         rows, columns, step = noted_ints(op, "thread_tile")
         self.hoist_within()
         with ExitStack() as batches:
@@ -129,14 +141,20 @@ class CudaContraction(Body):
             for index, (name, size) in enumerate(zip("ab", noted_ints(op, "tile"), strict=True)):
                 access = op.indexing.reads[index]
                 start = position(access, [*self.indices[:row], "0", "0", "0"])
-                strides = ", ".join(
-                    map(str, (access.strides[row + index], access.strides[-1], *access.nested))
-                )
-                kind = f"factor<{scalar}, {size}, {step}, {strides}>"
-                out(f"const {kind} {name} = {{in{index} + {start}}};")
+                stride, at = access.strides[row + index], scaled("(int64_t)k", access.strides[-1])
+                if access.nested:
+                    length = integer(access.nested[0])
+                    at = scaled(f"(int64_t)(k % {length})", access.strides[-1])
+                    at = total(at, nested_position(access, depth, f"k / {length}"))
+                out(f"const auto {name}_at = [=](uint64_t k) -> int64_t {{ return {total(at)}; }};")
+                is_along_depth = int(access.strides[-1] == 1 or stride != 1)
+                kind = f"factor<{scalar}, {size}, {step}, {is_along_depth}, decltype({name}_at)>"
+                out(f"const {kind} {name} = {{in{index} + {start}, {integer(stride)}, {name}_at}};")
             with out.block(f"const auto epilogue = [&](int64_t m, int64_t n, {scalar} sum)", ";"):
                 self.names[op.body.args[0]] = f"splat_{self.vector(dtype)}(sum)"
                 self.store(range(len(op.results)))
             bounds = ", ".join((*ranges[row], *ranges[row + 1]))
-            kind = f"{scalar}, {total_type}, {rows}, {columns}, {depth}"
-            out(f"contract<{kind}>(a, b, {bounds}, epilogue);")
+            kind = f"{scalar}, {'double' if is_wide else scalar}, {rows}, {columns}"
+            out(
+                f"contract<{kind}>(a, b, {bounds}, {integer(depth)}, {integer(is_wide)}, epilogue);"
+            )

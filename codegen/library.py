@@ -3,6 +3,7 @@
 A header is a list of definitions separated by blank lines. `name_$v` becomes `name_f32x16`, and:
 
     $v, $m, $u   the vector type, and the signed and unsigned integer vectors of its shape
+    $half, $wide the vector of half as many lanes, and the f64 vector of that many
     $s, $lanes   its element type and their number;  $bits  its width
     $packed      ps or pd;  $precision  s or d;  $libm  the libm function
     $each{...}   the text once for each lane, with # as the lane's number
@@ -58,7 +59,7 @@ def _definitions(name: str) -> dict[str, str]:
 def _headers(vector: Vector, cpu: Cpu | None) -> list[str]:
     """Most specific first."""
     general = ["vector"] if cpu else ["cuda_vector", "vector"]
-    if cpu and cpu.name == "avx512" and vector.bytes >= 16:
+    if cpu and cpu.name == "avx512" and 16 <= vector.bytes <= 64:
         general.insert(0, "avx512_masks")
     if vector.element[0] != "f":
         return ["integer", *general]
@@ -94,6 +95,8 @@ def _instantiate(name: str, vector: Vector, cpu: Cpu | None) -> str:
         "libm": name + "f" * is_single,
         "lanes": vector.lanes,
         "bits": 8 * vector.bytes,
+        "half": vector._replace(lanes=vector.lanes // 2),
+        "wide": Vector("f64", vector.lanes // 2),
         "v": vector,
         "m": vector.of_kind("i"),
         "u": vector.of_kind("u"),

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
+
+from fluid.dialect.sizes import NAME, Dim, Size, product
+
+SIZE_PREFIX = "size_"
+
+
+class Tile(NamedTuple):
+    """A step of a loop: how many points the code is written for, and how many of those exist."""
+
+    size: int
+    real: int | str
 
 
 class Writer:
@@ -43,25 +54,41 @@ class Writer:
             yield
 
     def tiles(
-        self, index: str, start: int | str, end: int | str, step: int, extent: int
-    ) -> Iterator[int]:
+        self, index: str, start: int | str, end: int | str, step: int, extent: Dim, edge: int = 0
+    ) -> Iterator[Tile]:
         """Opens a loop over whole steps, then a block for what `extent` leaves over.
 
-        Yields the size of each. `start` and, unless it is `extent`, `end` are multiples of `step`.
+        `start` and, unless it is `extent`, `end` are multiples of `step`. If what is left over is
+        known only at run time, it is taken in steps of `edge`.
         """
-        whole = extent - extent % step
-        if whole:
-            limit = end if whole == extent else whole if end == extent else f"least({end}, {whole})"
+        left = extent % step
+        whole, last = integer(extent - left), integer(extent)
+        if extent != left:
+            limit = end if not left else whole if str(end) == last else f"least({end}, {whole})"
             with self.loop(index, start, limit, step):
-                yield step
-        if whole < extent:
-            is_certain = (start, end) == (0, extent)
-            with self.block("" if is_certain else f"if ({start} <= {whole} && {end} > {whole})"):
-                self(f"const int64_t {index} = {whole};")
-                declared = len(self.lines)
-                yield extent - whole
-                if index not in identifiers("\n".join(self.lines[declared:])):
-                    del self.lines[declared - 1]
+                yield Tile(step, step)
+        if not left:
+            return
+        is_certain = (start, str(end)) == (0, last) and isinstance(left, int)
+        with self.block("" if is_certain else f"if ({start} <= {whole} && {end} > {whole})"):
+            if isinstance(left, Size) and 0 < edge < step:
+                with self.loop(index, whole, last, edge):
+                    yield Tile(edge, f"least({last} - {index}, {edge})")
+                return
+            self(f"const int64_t {index} = {whole};")
+            declared = len(self.lines)
+            yield Tile(left, left) if isinstance(left, int) else Tile(step, f"({last} - {index})")
+            if index not in identifiers("\n".join(self.lines[declared:])):
+                del self.lines[declared - 1]
+
+
+def integer(dim: Dim) -> str:
+    """As an operand in C, where each named size is a variable."""
+    if isinstance(dim, int):
+        return str(dim)
+    text = NAME.sub(rf"{SIZE_PREFIX}\g<0>", str(dim)).replace("*", " * ")
+    text = text.replace("min(", "least(").replace("max(", "most(")
+    return text if text.isidentifier() else f"({text})"
 
 
 def identifiers(code: str) -> set[str]:
@@ -69,21 +96,25 @@ def identifiers(code: str) -> set[str]:
     return set(re.findall(r"\w+", code))
 
 
-def scaled(index: str, factor: int) -> str:
+def sizes_in(code: str) -> list[str]:
+    return sorted(name for name in identifiers(code) if name.startswith(SIZE_PREFIX))
+
+
+def scaled(index: str, factor: Dim) -> str:
     if factor == 0 or index == "0":
         return ""
-    return index if factor == 1 else f"{index} * {factor}"
+    return index if factor == 1 else f"{index} * {integer(factor)}"
 
 
 def total(*terms: str) -> str:
     return " + ".join(filter(None, terms)) or "0"
 
 
-def digits(number: str, radices: Sequence[int]) -> list[str]:
+def digits(number: str, radices: Sequence[Dim]) -> list[str]:
     """The mixed-radix digits of an expression, most significant first."""
     found = []
     for index, radix in enumerate(radices):
-        below, above = math.prod(radices[index + 1 :]), math.prod(radices[:index])
-        digit = number + (f" / {below}" if below > 1 else "") + (f" % {radix}" if above > 1 else "")
-        found.append(digit if radix > 1 else "0")
+        below, above = product(radices[index + 1 :]), product(radices[:index])
+        digit = number + f" / {integer(below)}" * (below != 1)
+        found.append("0" if radix == 1 else digit + f" % {integer(radix)}" * (above != 1))
     return found

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
+
+from fluid.dialect.estimates import eventual
+from fluid.dialect.sizes import Dim, Shape, ceil_div, product, quotient
 
 Extents: TypeAlias = tuple[int, ...]
 
@@ -28,20 +30,20 @@ class Access(NamedTuple):
     each run of that length it starts again, that stride further on.
     """
 
-    strides: Extents
-    offset: int = 0
+    strides: Shape
+    offset: Dim = 0
     panels: Panels | None = None
     sections: Extents = ()
-    reach: Extents = ()
-    nested: Extents = ()
+    reach: Shape = ()
+    nested: Shape = ()
 
     @staticmethod
-    def contiguous(shape: Extents) -> Access:
+    def contiguous(shape: Shape) -> Access:
         """Row-major order. A loop of one step has stride 0, so equal maps compare equal."""
-        return Access(tuple(math.prod(shape[d + 1 :]) * (n != 1) for d, n in enumerate(shape)))
+        return Access(tuple(product(shape[d + 1 :]) * (n != 1) for d, n in enumerate(shape)))
 
     @staticmethod
-    def in_order(shape: Extents, order: Sequence[int]) -> Access:
+    def in_order(shape: Shape, order: Sequence[int]) -> Access:
         """Contiguous, with the axes laid out in `order`, outermost first."""
         laid_out = Access.contiguous(tuple(shape[axis] for axis in order))
         return laid_out.select([order.index(axis) for axis in range(len(shape))])
@@ -59,18 +61,20 @@ class Access(NamedTuple):
     def broadcast(self, rank: int) -> Access:
         return self._replace(strides=(0,) * (rank - len(self.strides)) + self.strides)
 
-    def reshape(self, old: Extents, new: Extents) -> Access | None:
+    def reshape(self, old: Shape, new: Shape) -> Access | None:
         """The same elements in the same order under other extents, if strides can say that."""
         if old == new:
             return self
-        if self.panels or math.prod(old) != math.prod(new):
+        if self.panels or product(old) != product(new):
             return None
         if 0 in new:
             return Access((0,) * len(new))
         unread = [(n, stride) for n, stride in zip(old, self.strides, strict=True) if n != 1]
-        strides, run, stride = [], 1, 0
+        strides: list[Dim] = []
+        run: Dim = 1
+        stride: Dim = 0
         for extent in reversed(new):
-            while run % extent:
+            while (left := quotient(run, extent)) is None:
                 outer_run, outer_stride = unread.pop()
                 if run == 1:
                     stride = outer_stride
@@ -78,22 +82,31 @@ class Access(NamedTuple):
                     return None
                 run *= outer_run
             strides.append(stride * (extent != 1))
-            run, stride = run // extent, stride * extent
+            run, stride = left, stride * extent
         return self._replace(strides=tuple(reversed(strides)))
 
-    def bounds(self, domain: Extents) -> tuple[int, int]:
+    def map(self, function: Callable[[Dim], Dim]) -> Access:
+        """With `function` applied to each number that may be a named size."""
+        strides, reach, nested = (
+            tuple(map(function, dims)) for dims in (self.strides, self.reach, self.nested)
+        )
+        return Access(strides, function(self.offset), self.panels, self.sections, reach, nested)
+
+    def bounds(self, domain: Shape) -> tuple[Dim, Dim]:
         """The lowest and highest element touched."""
         if self.sections:
             return 0, len(self.sections) - 1
-        reaches = [stride * (n - 1) for stride, n in zip(self.strides, domain, strict=True)]
+        loops = list(zip(self.strides, domain, strict=True))
         if self.panels:
             dim, width, stride = self.panels
-            reaches[dim] = (domain[dim] - 1) // width * stride + (width - 1) * self.strides[dim]
+            loops[dim : dim + 1] = (
+                (self.strides[dim], width),
+                (stride, ceil_div(domain[dim], width)),
+            )
         if self.nested:
             lengths, strides = self.nested[::2], (self.strides[-1], *self.nested[1::2])
-            lengths = (*lengths, domain[-1] // math.prod(lengths))
-            reaches[-1:] = [stride * (n - 1) for stride, n in zip(strides, lengths, strict=True)]
+            loops[-1:] = zip(strides, (*lengths, domain[-1] // product(lengths)), strict=True)
         if self.reach:
-            reaches.append(self.reach[1] * (self.reach[0] - 1))
-        low, high = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
-        return self.offset + low, self.offset + high
+            loops.append((self.reach[1], self.reach[0]))
+        low = sum(stride * (n - 1) for stride, n in loops if eventual(stride) < 0)
+        return self.offset + low, self.offset + sum(stride * (n - 1) for stride, n in loops) - low

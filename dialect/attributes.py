@@ -144,13 +144,21 @@ def to_attribute(value: Any) -> Attribute:
     return element
 
 
-def annotate(op: Operation, **notes: int | str | Sequence[int] | Sequence[str]) -> None:
+def annotate(op: Operation, **notes: Dim | str | Sequence[Dim] | Sequence[str]) -> None:
     """Records a pass's decisions on an op."""
     op.attributes.update({name: to_attribute(note) for name, note in notes.items()})
 
 
 def noted_ints(op: Operation, name: str) -> tuple[int, ...]:
     return _ints(op.attributes[name]) if name in op.attributes else ()
+
+
+def noted_dims(op: Operation, name: str) -> tuple[Dim, ...]:
+    return _dims(op.attributes[name]) if name in op.attributes else ()
+
+
+def noted_dim(op: Operation, name: str) -> Dim:
+    return _dim(op.attributes[name]) if name in op.attributes else 0
 
 
 def noted_int(op: Operation, name: str) -> int:

@@ -12,8 +12,9 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i64
 from xdsl.dialects.math import Math
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from fluid.dialect.attributes import ELEMENT_TYPES, READERS, dtype_of
-from fluid.dialect.kernel import KernelOp, RemFOp
+from fluid.dialect.attributes import ELEMENT_TYPES, READERS, dtype_of, noted_dim, to_attribute
+from fluid.dialect.kernel import KernelOp, ReduceOp, RemFOp, SizeOp
+from fluid.dialect.sizes import Size
 from fluid.dialect.spec import BOOL, DType
 
 _KINDS: list[type[Operation]] = [*arith.Arith.operations, *Math.operations, RemFOp]
@@ -42,7 +43,11 @@ def scalar_name(op: Operation) -> str:
     return op.name
 
 
-def literal(block: Block, value: float, dtype: DType) -> SSAValue:
+def literal(block: Block, value: float | Size, dtype: DType) -> SSAValue:
+    if isinstance(value, Size):
+        notes = {"value": to_attribute(value)}
+        block.add_op(size := SizeOp.create(result_types=[ELEMENT_TYPES[dtype]], attributes=notes))
+        return size.results[0]
     with np.errstate(over="ignore"):
         number = np.array(value, dtype).item()
     element = ELEMENT_TYPES[dtype]
@@ -56,7 +61,7 @@ def literal_value(value: SSAValue) -> Any:
     """The number, if the value is a literal."""
     if isinstance(value.owner, arith.ConstantOp):
         return READERS["float"](value.owner.value)
-    return None
+    return noted_dim(value.owner, "value") if isinstance(value.owner, SizeOp) else None
 
 
 def convert(block: Block, value: SSAValue, to: DType) -> SSAValue:
@@ -90,5 +95,6 @@ def identity(combiner: str, dtype: DType) -> float:
 
 def element_bytes(kernel: KernelOp) -> int:
     """The widest element in the body, which decides how many lanes a vector has."""
-    values = [*kernel.body.args, *(result for op in kernel.body.ops for result in op.results)]
+    ops = (op for op in kernel.body.ops if not isinstance(op, ReduceOp))
+    values = [*kernel.body.args, *(result for op in ops for result in op.results)]
     return 8 if any(getattr(value.type, "bitwidth", 0) == 64 for value in values) else 4

@@ -15,12 +15,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from fluid.dialect.conditions import assume, assuming
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.sizes import Dim, Shape
+from fluid.dialect.sizes import Dim, Shape, Size
 from fluid.dialect.spec import Array, DType, Spec, spec_of
 
 Settings: TypeAlias = Mapping[str, Any]
-Operand: TypeAlias = "Value | float"
+Operand: TypeAlias = "Value | float | Size"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEFINITIONS: dict[str, Definition] = {}
@@ -86,7 +87,10 @@ class Definition:
 
     def infer(self, operands: Sequence[Spec], settings: Settings) -> tuple[Spec, ...]:
         """Checks operands and settings, and gives the results' types."""
-        return _infer(self, tuple(operands), tuple(settings.items()))
+        specs, conditions = _infer(self, tuple(operands), tuple(settings.items()))
+        for condition in conditions:
+            assume(condition)
+        return specs
 
     def evaluate(self, arrays: Sequence[Array], settings: Settings) -> tuple[Array, ...]:
         """The op's meaning, for operands that `infer` accepts."""
@@ -100,7 +104,7 @@ class Definition:
 @functools.lru_cache(maxsize=1 << 14)
 def _infer(
     op: Definition, operands: tuple[Spec, ...], items: tuple[tuple[str, Any], ...]
-) -> tuple[Spec, ...]:
+) -> tuple[tuple[Spec, ...], tuple[Size, ...]]:
     settings = dict(items)
     try:
         op.signature.bind(*operands, **settings)
@@ -108,11 +112,15 @@ def _infer(
         expected = ", ".join(op.signature.parameters)
         raise ArgumentError(f"{op.name}: {error}; it takes ({expected})") from None
     try:
-        if op.is_composite:
-            return tuple(r.spec for r in op.run_rule([_Typed(s) for s in operands], settings))
-        return tuple(spec.checked() for spec in op.run_rule(operands, settings))
+        with assuming() as conditions:
+            if op.is_composite:
+                specs = [r.spec for r in op.run_rule([_Typed(s) for s in operands], settings)]
+            else:
+                specs = [spec.checked() for spec in op.run_rule(operands, settings)]
     except ArgumentError as error:
-        raise type(error)(f"{op.name}: {error}") from None
+        error.args = (f"{op.name}: {error}",)
+        raise
+    return tuple(specs), tuple(conditions)
 
 
 def primitive(type_rule: Callable[..., Spec]) -> Definition:

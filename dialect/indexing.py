@@ -5,7 +5,6 @@ over [32, 64, 16] reduce [2] reads([16, 0, 1], [0, 1, 64] + 128) writes([64, 1, 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,7 +14,9 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from fluid.dialect.access import Access, Extents, Panels
+from fluid.dialect.access import Access, Panels
+from fluid.dialect.sizes import Dim, Shape, Size, ceil_div, fixed, parse_dim, product
+from fluid.dialect.spec import with_dim
 
 
 def pairs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -23,7 +24,7 @@ def pairs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
 
 
 class Indexing(NamedTuple):
-    domain: Extents
+    domain: Shape
     reduced: tuple[int, ...]
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
@@ -36,22 +37,22 @@ class Indexing(NamedTuple):
     def accesses(self) -> tuple[Access, ...]:
         return self.reads + self.writes
 
-    def extents(self, dims: Sequence[int]) -> Extents:
+    def extents(self, dims: Sequence[int]) -> Shape:
         return tuple(self.domain[dim] for dim in dims)
 
-    def count(self, dims: Sequence[int]) -> int:
-        return math.prod(self.extents(dims))
+    def points(self, dims: Sequence[int]) -> Dim:
+        return product(self.extents(dims))
 
-    def vectors(self, dims: Sequence[int], along: int, lanes: int) -> int:
+    def vectors(self, dims: Sequence[int], along: int, lanes: int) -> Dim:
         """How many steps these loops take, if loop `along` takes `lanes` points in each."""
-        return math.prod(-(-self.domain[dim] // (lanes if dim == along else 1)) for dim in dims)
+        return product(ceil_div(self.domain[dim], lanes if dim == along else 1) for dim in dims)
 
-    def units(self, split: Sequence[int]) -> int:
+    def units(self, split: Sequence[int]) -> Dim:
         """How many pieces a split, pairs of a loop and a granule, cuts the domain into."""
-        return math.prod(-(-self.domain[dim] // granule) for dim, granule in pairs(split))
+        return product(ceil_div(self.domain[dim], granule) for dim, granule in pairs(split))
 
     def remap(
-        self, domain: Extents, reduced: tuple[int, ...], move: Callable[[Access], Access | None]
+        self, domain: Shape, reduced: tuple[int, ...], move: Callable[[Access], Access | None]
     ) -> Indexing | None:
         """The same reads and writes under other loops, if `move` can express every one."""
         moved = [access for access in map(move, self.accesses) if access is not None]
@@ -60,14 +61,32 @@ class Indexing(NamedTuple):
         split = len(self.reads)
         return Indexing(domain, reduced, tuple(moved[:split]), tuple(moved[split:]))
 
+    def map(self, function: Callable[[Dim], Dim]) -> Indexing:
+        """With `function` applied to each number that may be a named size."""
+        reads, writes = (tuple(a.map(function) for a in part) for part in (self.reads, self.writes))
+        return Indexing(tuple(map(function, self.domain)), self.reduced, reads, writes)
+
     def select(self, dims: Sequence[int]) -> Indexing:
         """Reorders the loops, dropping those not listed."""
         reduced = tuple(new for new, old in enumerate(dims) if old in self.reduced)
         reads, writes = (tuple(a.select(dims) for a in part) for part in (self.reads, self.writes))
         return Indexing(self.extents(dims), reduced, reads, writes)
 
-    def without_single_steps(self) -> Indexing:
-        if loops := [dim for dim, extent in enumerate(self.domain) if extent != 1]:
+    def part(self, dim: int, start: Dim, length: Dim) -> Indexing:
+        """Only `length` steps of one loop, from `start`."""
+
+        def move(access: Access) -> Access:
+            stride = access.strides[dim]
+            strides = with_dim(access.strides, dim, stride * (length != 1))
+            return access._replace(strides=strides, offset=access.offset + start * stride)
+
+        reads, writes = (tuple(map(move, part)) for part in (self.reads, self.writes))
+        return Indexing(with_dim(self.domain, dim, length), self.reduced, reads, writes)
+
+    def without_single_steps(self, keep: int = 0) -> Indexing:
+        """The last `keep` loops stay in any case."""
+        optional = len(self.domain) - keep
+        if loops := [d for d, extent in enumerate(self.domain) if extent != 1 or d >= optional]:
             return self.select(loops)
         reads, writes = (
             tuple(a.select([None]) for a in part) for part in (self.reads, self.writes)
@@ -86,7 +105,7 @@ class Indexing(NamedTuple):
             same_kind = (outer in self.reduced) == (inner in self.reduced)
             extent = self.domain[inner]
             if same_kind and all(
-                a.strides[outer] == a.strides[inner] * extent and extent > 1 for a in self.accesses
+                a.strides[outer] == a.strides[inner] * extent and extent != 1 for a in self.accesses
             ):
                 domain[inner] *= domain[outer]
                 merged.add(outer)
@@ -96,43 +115,59 @@ class Indexing(NamedTuple):
     def __str__(self) -> str:
         reduce = f" reduce {list(self.reduced)}" if self.reduced else ""
         reads, writes = (", ".join(map(_access_text, part)) for part in (self.reads, self.writes))
-        return f"over {list(self.domain)}{reduce} reads({reads}) writes({writes})"
+        return f"over {_listed(self.domain)}{reduce} reads({reads}) writes({writes})"
 
 
 _LISTS = ("sections", "reach", "nested")
 
 
+def _text(dim: Dim) -> str:
+    return f'"{dim}"' if isinstance(dim, Size) else str(dim)
+
+
+def _listed(dims: Shape) -> str:
+    return f"[{', '.join(map(_text, dims))}]"
+
+
 def _access_text(access: Access) -> str:
     optional = (
-        f" + {access.offset}" if access.offset else "",
+        f" + {_text(access.offset)}" if access.offset else "",
         f" panels {list(access.panels)}" if access.panels else "",
-        *(f" {name} {list(numbers)}" for name in _LISTS if (numbers := getattr(access, name))),
+        *(f" {name} {_listed(numbers)}" for name in _LISTS if (numbers := getattr(access, name))),
     )
-    return f"{list(access.strides)}{''.join(optional)}"
+    return f"{_listed(access.strides)}{''.join(optional)}"
 
 
 def parse_indexing(parser: AttrParser) -> Indexing:
-    def numbers() -> Extents:
-        return tuple(
-            parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-        )
+    def dim() -> Dim:
+        text = parser.parse_optional_str_literal()
+        return parser.parse_integer() if text is None else parse_dim(text)
 
-    def optional(keyword: str) -> Extents:
-        return numbers() if parser.parse_optional_keyword(keyword) else ()
+    def dims() -> Shape:
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, dim))
+
+    def optional(keyword: str) -> Shape:
+        return dims() if parser.parse_optional_keyword(keyword) else ()
+
+    def numbers(keyword: str) -> tuple[int, ...]:
+        return tuple(map(fixed, optional(keyword)))
 
     def access() -> Access:
-        strides = numbers()
-        offset = parser.parse_integer() if parser.parse_optional_punctuation("+") else 0
-        if len(panels := optional("panels")) not in (0, 3):
+        strides = dims()
+        offset = dim() if parser.parse_optional_punctuation("+") else 0
+        if len(listed := numbers("panels")) not in (0, 3):
             parser.raise_error("expected panels [loop, width, stride]")
-        return Access(strides, offset, Panels(*panels) if panels else None, *map(optional, _LISTS))
+        panels = Panels(*listed) if listed else None
+        return Access(
+            strides, offset, panels, numbers("sections"), optional("reach"), optional("nested")
+        )
 
     def accesses(keyword: str) -> tuple[Access, ...]:
         parser.parse_keyword(keyword)
         return tuple(parser.parse_comma_separated_list(parser.Delimiter.PAREN, access))
 
     parser.parse_keyword("over")
-    return Indexing(numbers(), optional("reduce"), accesses("reads"), accesses("writes"))
+    return Indexing(dims(), numbers("reduce"), accesses("reads"), accesses("writes"))
 
 
 @irdl_attr_definition

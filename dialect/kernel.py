@@ -6,7 +6,6 @@ tiles, thread splits and places as attributes.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -18,9 +17,21 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from fluid.dialect.attributes import ELEMENT_TYPES, READERS, noted_str, value_spec
+from fluid.dialect.attributes import (
+    ELEMENT_TYPES,
+    READERS,
+    noted_dim,
+    noted_dims,
+    noted_ints,
+    noted_str,
+    value_spec,
+)
+from fluid.dialect.estimates import eventual
+from fluid.dialect.gpu import STRIP_BLOCKS
 from fluid.dialect.indexing import Indexing, IndexingAttr, parse_indexing
 from fluid.dialect.operation import parse_operand, parse_result_types, print_result_types
+from fluid.dialect.sizes import Dim, fixed, least, product
+from fluid.dialect.spec import F32, F64
 
 
 class _Plain(Operation):
@@ -117,8 +128,14 @@ class KernelOp(_Plain):
         self.expect(isinstance(self.properties.get("indexing"), IndexingAttr), "needs an indexing")
         self.expect(len(self.regions) == 1 == len(self.regions[0].blocks), "needs one block")
         self.expect(isinstance(self.body.last_op, YieldOp), "must end with kernel.yield")
-        domain, reduced, reads, writes = indexing = self.indexing
-        self.expect(domain and min(domain) > 0, "needs loops, each of at least one step")
+        domain, reduced, reads, writes = self.indexing
+        self.expect(
+            domain and all(not isinstance(n, int) or n > 0 for n in domain),
+            "needs loops, each of at least one step",
+        )
+        # What depends on named sizes is checked for one value of them.
+        indexing = self.indexing.map(eventual)
+        domain, _, reads, writes = indexing
         self.expect(sorted({*reduced} & {*range(len(domain))}) == [*reduced], "bad reduced loops")
         self.expect(
             (len(reads), len(writes)) == (len(self.operands), len(self.results)),
@@ -141,12 +158,16 @@ class KernelOp(_Plain):
                     is_first_factor
                     and len(access.nested) % 2 == 0
                     and min(runs) > 0
-                    and domain[-1] % math.prod(runs) == 0
+                    and domain[-1] % product(runs) == 0
                 ),
                 "bad nested loops",
             )
+            if 0 in domain:
+                continue
             low, high = access.bounds(domain)
-            self.expect(0 <= low <= high < value_spec(value).size, f"leaves {value_spec(value)}")
+            spec = value_spec(value)
+            is_inside = 0 <= fixed(low) <= fixed(high) < eventual(spec.elements)
+            self.expect(is_inside, f"leaves {spec}")
         for inner in self.body.ops:
             is_scalar = inner.dialect_name() in ("arith", "math")
             self.expect(
@@ -170,7 +191,8 @@ class NestOp(KernelOp):
 class ContractOp(KernelOp):
     """Sums the product of two factors over the last loop. The body is the epilogue of that sum.
 
-    The loops are (batch..., row, column, depth).
+    The loops are (batch..., row, column, depth). On a CPU the left factor may vary along the
+    columns too, as in a depthwise convolution.
     """
 
     name = "kernel.contract"
@@ -181,7 +203,14 @@ class ContractOp(KernelOp):
         domain, reduced, reads, _ = self.indexing
         self.expect(len(domain) >= 3 and reduced == (len(domain) - 1,), "reduces its last loop")
         self.expect(len(reads) >= 2, "needs two factors")
-        self.expect(not reads[0].strides[-2] and not reads[1].strides[-3], "factors are matrices")
+        self.expect(not reads[1].strides[-3], "its right factor is the same for every row")
+
+
+def team_blocks(op: Operation) -> Dim:
+    """On a GPU, how many blocks run a scheduled op."""
+    if "strip" in op.attributes:
+        return least(product(noted_dims(op, "strips")), STRIP_BLOCKS)
+    return op.indexing.units(noted_ints(op, "split")) if isinstance(op, KernelOp) else 1
 
 
 class JoinOp(_Plain):
@@ -195,7 +224,9 @@ class JoinOp(_Plain):
         whole = value_spec(self.results[0])
         for part in self.operands:
             self.expect(isinstance(part.owner, KernelOp), "joins the results of kernels")
-            self.expect(value_spec(part).nbytes == whole.nbytes, "its parts have its size")
+            found = value_spec(part)
+            is_alike = (found.elements, found.dtype) == (whole.elements, whole.dtype)
+            self.expect(is_alike, "its parts have its size")
             self.expect(part.has_one_use(), "nothing else may read its parts")
 
 
@@ -233,7 +264,10 @@ class CheckOp(_Plain):
 
 
 class ReduceOp(_Plain):
-    """In a nest's body: its operand combined over the reduced loops by the arith op `by`."""
+    """In a nest's body: its operand combined over the reduced loops by the arith op `by`.
+
+    A sum of f32 is added up in f64, and may stay that wide.
+    """
 
     name = "kernel.reduce"
     traits = traits_def(Pure())
@@ -241,7 +275,10 @@ class ReduceOp(_Plain):
     def verify_(self) -> None:
         self.expect(isinstance(self.parent_op(), NestOp), "belongs in a kernel.nest")
         self.expect(len(self.operands) == 1 and noted_str(self, "by"), "needs an operand and `by`")
-        self.expect(self.result_types == self.operand_types, "gives its operand's type")
+        types = (*self.operand_types, *self.result_types)
+        stays_wide = types == (ELEMENT_TYPES[F32], ELEMENT_TYPES[F64])
+        is_wide_sum = stays_wide and noted_str(self, "by") == "arith.addf"
+        self.expect(types == types[:1] * 2 or is_wide_sum, "gives its operand's type")
 
 
 class RemFOp(_Plain):
@@ -304,7 +341,18 @@ class PutOp(_Plain):
         )
 
 
-SCALAR_OPS = ReduceOp | RemFOp | PickOp | PutOp
+class SizeOp(_Plain):
+    """In a kernel's body: the `value` of an expression of named sizes."""
+
+    name = "kernel.size"
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.expect(not self.operands and len(self.results) == 1, "has one result and no operands")
+        self.expect(noted_dim(self, "value"), "needs a value")
+
+
+SCALAR_OPS = SizeOp | ReduceOp | RemFOp | PickOp | PutOp
 
 
 class YieldOp(_Plain):
@@ -329,6 +377,7 @@ KERNEL = Dialect(
         RemFOp,
         PickOp,
         PutOp,
+        SizeOp,
         YieldOp,
     ],
     [IndexingAttr],

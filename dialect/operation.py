@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import LocationAttr
@@ -16,8 +16,10 @@ from xdsl.utils.exceptions import VerifyException
 
 import fluid.dialect.ops  # noqa: F401 - registers the definitions
 from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_spec
+from fluid.dialect.conditions import assuming
 from fluid.dialect.definition import DEFINITIONS, Definition, Settings, Value
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.sizes import Size
 
 # What passes may note on an op, besides attributes that carry a dialect's prefix.
 _NOTES = ("inplace", "origin")
@@ -124,6 +126,15 @@ def create(
     )
     created.given_settings = settings
     return created
+
+
+def conditions_of(ops: Iterable[Operation]) -> list[Size]:
+    """What must not be negative, for the ops to mean at some sizes what they mean for all."""
+    with assuming() as conditions:
+        for op in ops:
+            if isinstance(op, FluidOp):
+                op.definition.infer([value_spec(x) for x in op.operands], op.given_settings)
+    return list(conditions)
 
 
 def producer(value: SSAValue) -> Definition | None:

@@ -15,6 +15,7 @@ from xdsl.rewriter import Rewriter
 
 from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_spec
 from fluid.dialect.errors import ArgumentError, ProgramError
+from fluid.dialect.sizes import Size
 from fluid.dialect.spec import Spec
 
 
@@ -100,6 +101,12 @@ class Signature:
         if not isinstance(self.block.last_op, ReturnOp):
             raise ArgumentError("a function must end with func.return")
         return self.block.last_op
+
+    @property
+    def sizes(self) -> list[str]:
+        """The named sizes of its arguments, in the order in which generated code takes them."""
+        dims = (dim for value in self.block.args for dim in value_spec(value).shape)
+        return sorted({name for dim in dims if isinstance(dim, Size) for name in dim.names})
 
     @property
     def updated(self) -> dict[SSAValue, SSAValue]:

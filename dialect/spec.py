@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from fluid.dialect.conditions import assume
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.sizes import Dim, Shape, fixed
+from fluid.dialect.sizes import Dim, Shape, fixed, product
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -41,6 +42,10 @@ class Spec(NamedTuple):
         return tuple(map(fixed, self.shape))
 
     @property
+    def elements(self) -> Dim:
+        return product(self.shape)
+
+    @property
     def size(self) -> int:
         return math.prod(self.fixed_shape)
 
@@ -54,7 +59,7 @@ class Spec(NamedTuple):
             raise ArgumentError(f"elements are f32, f64, i32, i64 or bool, not {self.dtype}")
         if len(self.shape) > MAX_RANK:
             raise ArgumentError(f"rank {len(self.shape)} is over the limit of {MAX_RANK}")
-        if min(numbers, default=0) < 0:
+        if not all(map(assume, self.shape)):
             raise ArgumentError(f"{self} has a negative dimension")
         if math.prod(filter(None, numbers)) > MAX_ELEMENTS:
             raise ArgumentError(f"{self} is over the limit of 2^48 elements")
@@ -92,7 +97,7 @@ def axis_indices(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
 
 def position_dtype(size: Dim) -> DType:
     """The type for positions up to `size`. 64 bits would halve the lanes of a kernel."""
-    return I32 if isinstance(size, int) and size < 1 << 31 else I64
+    return I32 if assume((1 << 31) - 1 - size) else I64
 
 
 def with_dim(shape: Shape, axis: int, dim: Dim) -> Shape:

@@ -6,28 +6,31 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from fluid.dialect.spec import F64, DType, Spec
 from fluid.runtime.cache import Entry
 from fluid.runtime.cuda_device import DeviceBuffer, cuda_ffi, device
-from fluid.runtime.executable import Binding, Executable, Feed, OnDevice, expected_arguments
+from fluid.runtime.executable import (
+    BYTES,
+    Binding,
+    Executable,
+    Feed,
+    OnDevice,
+    Sizes,
+    expected_arguments,
+)
 from fluid.runtime.storage import ALIGNMENT
-
-_BYTES = np.dtype(np.uint8)
 
 
 class CudaExecutable(Executable):
     def __init__(self, entry: Entry) -> None:
         self.device = self.gpu = device()
         super().__init__(entry, cuda_ffi())
-        self.workspace = self.allocate(self.stats.arena_bytes, _BYTES)
 
     def allocate(self, count: int, dtype: DType) -> DeviceBuffer:
         return self.gpu.allocate(count, dtype)
 
-    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec]) -> Binding:
-        return CudaBinding(self, feeds, fetches)
+    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec], sizes: Sizes) -> Binding:
+        return CudaBinding(self, feeds, fetches, sizes)
 
 
 class CudaBinding(Binding):
@@ -37,10 +40,14 @@ class CudaBinding(Binding):
     """
 
     def __init__(
-        self, executable: CudaExecutable, feeds: Sequence[Feed], fetches: Sequence[Spec]
+        self,
+        executable: CudaExecutable,
+        feeds: Sequence[Feed],
+        fetches: Sequence[Spec],
+        named: Sizes,
     ) -> None:
         ffi, gpu = cuda_ffi(), executable.gpu
-        super().__init__(executable, ffi)
+        super().__init__(executable, ffi, named)
         self.gpu, self.launch = gpu, gpu.library.fluid_cuda_launch
         stay = any(isinstance(feed, OnDevice) for feed in feeds)
         specs = [f.spec if isinstance(f, OnDevice) else f or Spec((), F64) for f in feeds]
@@ -56,7 +63,7 @@ class CudaBinding(Binding):
             for index in (index for index, own in enumerate(routes) if own == route):
                 self._staged[index] = ends[-1], sizes[index]
                 ends[-1] += sizes[index] + -sizes[index] % ALIGNMENT
-        self._block = executable.allocate(ends[-1], _BYTES)
+        self._block = executable.allocate(ends[-1], BYTES)
         self._arguments = ffi.new("fluid_argument[]", expected_arguments(feeds, fetches))
         hooks = (getattr(executable.library, f"fluid_{name}") for name in ("main", "open", "close"))
         self.call = ffi.new(
@@ -65,7 +72,7 @@ class CudaBinding(Binding):
                 *(ffi.cast("void *", hook) for hook in hooks),
                 *(len(feeds), len(fetches), len(executable.checks), *ends[1:]),
                 *(self._arguments, self._staged, self.state),
-                *(executable.workspace.address, self._block.address),
+                *(ffi.NULL, self._block.address, self._sizes),
             ),
         )
         # The executable's code must stay loaded until its graph is gone.

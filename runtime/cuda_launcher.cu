@@ -130,7 +130,7 @@ static int enqueue_step(const fluid_cuda_call *call) {
     if (call->upload_end)
         TRY(cudaMemcpyAsync(call->device, pinned, call->upload_end, cudaMemcpyHostToDevice, capturing));
     TRY(((fluid_entry *)call->entry)(pointers.data(), pointers.data() + call->feeds, call->state,
-                                     call->workspace, NULL, &call->replay->pool, NULL));
+                                     call->workspace, call->sizes, &call->replay->pool, NULL));
     const int64_t start = call->download_start, bytes = call->bytes - start;
     if (!bytes) return 0;
     return cudaMemcpyAsync(pinned + call->upload_end, call->device + start, bytes,

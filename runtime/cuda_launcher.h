@@ -26,6 +26,7 @@ typedef struct {
     fluid_staged *staged;
     void **state;
     char *workspace, *device;
+    const int64_t *sizes;
     struct fluid_replay *replay;
 } fluid_cuda_call;
 

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from cffi import FFI
 
+from fluid.dialect.sizes import parse_dim, substitute
 from fluid.dialect.spec import KEEP_LAYOUT, KEEP_PLACE, DType, Spec
 from fluid.runtime.cache import Entry
 from fluid.runtime.native import ffi, launcher, load
-from fluid.runtime.storage import Buffer, Storage, allocate
+from fluid.runtime.storage import Buffer, Storage, allocate, invalidate
 
 # A storage that has moved this often is wanted in different ways by programs that take turns.
 SETTLING_MOVES = 2
+
+
+# The value of each named size.
+Sizes: TypeAlias = Mapping[str, int]
+
+BYTES = np.dtype(np.uint8)
+
+
+def in_order(sizes: Sizes) -> list[int]:
+    return [sizes[name] for name in sorted(sizes)]
 
 
 class Stats(NamedTuple):
@@ -97,22 +108,44 @@ def expected_arguments(feeds: Sequence[Feed], fetches: Sequence[Spec]) -> list[t
 class Executable(ABC):
     # What the `device` of its buffers is.
     device: object = "cpu"
+    threads = 1
 
     def __init__(self, entry: Entry, declared: FFI) -> None:
         self.library = load(entry.library, declared)
         # cffi would keep every library mapped for good.
         weakref.finalize(self, declared.dlclose, self.library).atexit = False
         self.source: str = entry.description["source"]
-        self.stats = Stats(*entry.description["stats"])
+        self._stats: dict[str, Any] = entry.description["stats"]
         self.slots = [Slot(*slot) for slot in entry.description["slots"]]
         # Each check's message, and the number of the feed that it is about.
         self.checks: list[tuple[str, int | None]] = entry.description["checks"]
+        # One serves all values of the named sizes.
+        self.workspace = self.allocate(0, BYTES)
 
     @abstractmethod
     def allocate(self, count: int, dtype: DType) -> Buffer: ...
 
     @abstractmethod
-    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec]) -> Binding: ...
+    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec], sizes: Sizes) -> Binding: ...
+
+    def workspace_bytes(self, sizes: Sizes) -> int:
+        """Negative if the code does not hold for these sizes."""
+        return int(self.library.fluid_workspace_bytes(in_order(sizes), self.threads))
+
+    def reserve(self, sizes: Sizes) -> None:
+        if (needed := self.workspace_bytes(sizes)) > (old := self.workspace.size):
+            if old:
+                # Bindings point at the old one until they are prepared again.
+                invalidate()
+                self.workspace = self.allocate(0, BYTES)
+            self.workspace = self.allocate(max(needed, old + old // 4), BYTES)
+
+    def stats(self, sizes: Sizes) -> Stats:
+        known: dict[str, Any] = self._stats | {
+            name: substitute(parse_dim(self._stats[name]), sizes)
+            for name in ("peak_live_bytes", "scratch_bytes")
+        }
+        return Stats(arena_bytes=self.library.fluid_workspace_bytes(in_order(sizes), 0), **known)
 
     def arrange(self, storages: Sequence[Storage]) -> bool:
         """Lays the storages out as the code expects. False means that it must be compiled anew."""
@@ -128,16 +161,21 @@ class Binding:
     launch: Any
     call: Any
 
-    def __init__(self, executable: Executable, declared: FFI) -> None:
-        self.executable, self._declared = executable, declared
+    def __init__(self, executable: Executable, declared: FFI, sizes: Sizes) -> None:
+        self.executable, self._declared, self.sizes = executable, declared, sizes
         self.state = declared.new("void *[]", len(executable.slots))
+        self._sizes = declared.new("int64_t[]", in_order(sizes))
         self._buffers: list[Buffer] | None = None
 
     def point_at(self, storages: Sequence[Storage]) -> None:
+        self.executable.reserve(self.sizes)
         buffers = [storages[slot.members[0][0]].buffer for slot in self.executable.slots]
-        if self._buffers is None or list(map(id, buffers)) != list(map(id, self._buffers)):
+        workspace = self.address(self.executable.workspace)
+        is_same = self._buffers is not None and [*map(id, buffers)] == [*map(id, self._buffers)]
+        if not is_same or workspace != self.call.workspace:
             self._buffers = None
             self.state[0 : len(buffers)] = list(map(self.address, buffers))
+            self.call.workspace = workspace
             self.addresses_changed()
             self._buffers = buffers
 
@@ -160,25 +198,27 @@ class CpuExecutable(Executable):
     def __init__(self, entry: Entry, threads: int) -> None:
         super().__init__(entry, ffi())
         self.threads = threads if entry.description["is_split"] else 1
-        size = self.stats.arena_bytes + self.threads * self.stats.scratch_bytes
-        self.workspace = allocate(size, np.dtype(np.uint8))
 
     def allocate(self, count: int, dtype: DType) -> Buffer:
         return allocate(count, dtype)
 
-    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec]) -> Binding:
-        return CpuBinding(self, feeds, fetches)
+    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec], sizes: Sizes) -> Binding:
+        return CpuBinding(self, feeds, fetches, sizes)
 
 
 class CpuBinding(Binding):
     def __init__(
-        self, executable: CpuExecutable, feeds: Sequence[Feed], fetches: Sequence[Spec]
+        self,
+        executable: CpuExecutable,
+        feeds: Sequence[Feed],
+        fetches: Sequence[Spec],
+        sizes: Sizes,
     ) -> None:
-        super().__init__(executable, ffi())
+        super().__init__(executable, ffi(), sizes)
         self._arguments = ffi().new("fluid_argument[]", expected_arguments(feeds, fetches))
         self._pointers = ffi().new("void *[]", len(self._arguments))
         entry = ffi().cast("void *", executable.library.fluid_main)
         counts = len(feeds), len(fetches), executable.threads
-        arrays = self._arguments, self._pointers, self.state, self.address(executable.workspace)
+        arrays = self._arguments, self._pointers, self.state, ffi().NULL, self._sizes
         self.call = ffi().new("fluid_call *", (entry, *counts, *arrays))
         self.launch = launcher().fluid_launch

@@ -17,6 +17,7 @@ typedef struct {
     void **pointers;
     void **state;
     void *workspace;
+    const int64_t *sizes;
     fluid_pacing pacing;
 } fluid_call;
 

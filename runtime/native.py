@@ -25,6 +25,7 @@ def interface(*headers: str) -> cffi.FFI:
     declared.cdef("".join((_HERE / name).read_text("utf-8") for name in headers))
     # Python only takes the addresses of a program's functions.
     declared.cdef("int fluid_main(); int fluid_open(); int fluid_close();")
+    declared.cdef("int64_t fluid_workspace_bytes(const int64_t *sizes, int threads);")
     return declared
 
 

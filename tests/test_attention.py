@@ -10,6 +10,7 @@ from twins import assert_same_results, assert_same_state, share_weights
 
 import fluid
 from fluid import nn, optim
+from fluid.transforms import strips
 
 RNG = np.random.default_rng(0)
 
@@ -31,6 +32,35 @@ def test_masks(jit):
         (nn.attention, sdpa, [*QKV, added]),
     ]
     assert_same_results(jit, cases)
+
+
+def test_long_sequences_go_in_strips(jit, monkeypatch):
+    # At this size a GPU would rather hold the scores.
+    monkeypatch.setattr(strips, "LARGE_GPU_BYTES", 0)
+    qkv = [normal(2, 1, 300, 8), normal(2, 1, 470, 8), normal(2, 1, 470, 4)]
+    padding = np.arange(470) < np.reshape([400, 470], (2, 1, 1, 1))
+    compiled = []
+
+    def keep(function):
+        compiled.append(jit(function))
+        return compiled[-1]
+
+    assert_same_results(keep, [(nn.attention, F.scaled_dot_product_attention, [*qkv, padding])])
+    assert compiled[0].source.count("strip < ") == 3
+
+
+def test_memory_is_linear_in_the_tokens():
+    @fluid.jit
+    def gradients(q, k, v):
+        return fluid.grad(fluid.square(nn.attention(q, k, v, causal=True)).sum(), [q, k, v])
+
+    def workspace(tokens):
+        gradients(*[normal(1, 2, tokens, 16)] * 3)
+        return gradients.stats.arena_bytes + gradients.stats.scratch_bytes
+
+    # The first is for fixed sizes, and the others for named ones.
+    fixed, short, long = map(workspace, (4096, 1024, 4095))
+    assert max(fixed, long) < 4 * short < 4096 * 4096
 
 
 def test_a_query_that_sees_nothing_gets_zeros():

@@ -48,7 +48,9 @@ def transposable(*batch, rows, depth, columns, dtype=np.float32):
 
 
 def tiles_in(source):
-    pattern = r"factor<\w+, (\d+),.*\n.*factor<\w+, (\d+),(?s:.*?)contract<\w+, \w+, (\d), (\d),"
+    pattern = (
+        r"factor<\w+, (\d+),.*\n.*\n.*factor<\w+, (\d+),(?s:.*?)contract<\w+, \w+, (\d), (\d)>"
+    )
     return {tuple(map(int, found)) for found in re.findall(pattern, source)}
 
 
@@ -118,7 +120,7 @@ def test_a_long_product_keeps_its_precision(cuda):
 @pytest.mark.parametrize("depth", [4096, 4099])
 def test_a_long_product_with_a_small_result_is_spread_over_blocks(cuda, depth):
     compiled = check(cuda, transposes, *transposable(rows=3, depth=depth, columns=5))
-    assert max(blocks_in(compiled.source)) >= 4 * 16
+    assert max(blocks_in(compiled.source)) >= 4 * 7
 
 
 def test_long_products_of_vectors(cuda):

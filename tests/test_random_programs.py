@@ -4,12 +4,14 @@ To search further, name the seeds: `FLUID_SEEDS=100:500 pytest tests/test_random
 """
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
 from random_programs import LARGE, SMALL, RandomProgram
 
 import fluid
+from fluid import family, naming
 
 
 def seeds(count):
@@ -53,3 +55,21 @@ def test_large_program_matches_eager_with_the_same_bits_on_any_threads(seed):
     for threads in (2, 3):
         for (var, array), (_, wanted) in zip(on(threads), alone, strict=True):
             assert array.tobytes() == wanted.tobytes(), f"{var} on {threads} threads, {context}"
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_naming_sizes_changes_no_bit(target, seed, monkeypatch):
+    program = RandomProgram(seed, LARGE if seed % 2 and target == "cpu" else SMALL)
+    jit = partial(fluid.jit, target=target, passes=program.passes())
+    expected = program.run(jit)
+
+    def as_if_changed(calls):
+        """Tries each of the program's sizes as the one that differed in an earlier call."""
+        for size in program.dims:
+            earlier = tuple(tuple(n + (n == size) for n in shape) for shape in calls[-1])
+            if (pattern := next(naming.patterns([earlier, calls[-1]]))).values:
+                yield pattern
+
+    monkeypatch.setattr(family, "patterns", as_if_changed)
+    for (var, array), (_, wanted) in zip(program.run(jit), expected, strict=True):
+        np.testing.assert_array_equal(array, wanted, f"{var} differs in\n{program}", strict=True)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from fluid.dialect.attributes import noted_ints
+from fluid.dialect.estimates import typical
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, KernelOp, ReduceOp
+from fluid.dialect.sizes import ceil_div, fixed
 
 # A kernel this long does not notice a barrier, so it picks its own split and tiles.
 HEAVY_CYCLES = 40_000
@@ -16,9 +20,6 @@ CACHE_LINE = 64
 DEPTH_BLOCK = 256
 # Beyond this depth, the runs of an f32 product are added in f64.
 LONG_DEPTH = 32 * DEPTH_BLOCK
-# Beyond this many steps per lane, an f32 sum is kept in f64.
-LONG_SUM = 128
-
 _SLOW_OPS = {
     "arith.divf": 3,
     "math.sqrt": 5,
@@ -31,8 +32,12 @@ _SLOW_OPS = {
 _ACROSS_LANES = 12
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+def estimated(indexing: Indexing) -> Indexing:
+    return indexing._replace(domain=tuple(map(typical, indexing.domain)))
+
+
+def typical_domain(op: KernelOp) -> list[int]:
+    return list(map(typical, op.indexing.domain))
 
 
 def _body_cycles(op: KernelOp) -> float:
@@ -41,13 +46,12 @@ def _body_cycles(op: KernelOp) -> float:
 
 def nest_cycles(op: KernelOp, indexing: Indexing, along: int, lanes: int) -> float:
     """With vectors running `along` one loop."""
-    extent, steps = (
-        indexing.domain[along],
-        indexing.vectors(range(len(indexing.domain)), along, lanes),
-    )
+    indexing = estimated(indexing)
+    extent = fixed(indexing.domain[along])
+    steps = fixed(indexing.vectors(range(len(indexing.domain)), along, lanes))
     memory = sum(1 if a.strides[along] in (0, 1) else min(lanes, extent) for a in indexing.accesses)
     reductions = sum(isinstance(inner, ReduceOp) for inner in op.body.ops)
-    rows = indexing.count(indexing.kept) if along in indexing.reduced else 0
+    rows = fixed(indexing.points(indexing.kept)) if along in indexing.reduced else 0
     return steps * (memory + _body_cycles(op)) + rows * reductions * _ACROSS_LANES
 
 
@@ -69,6 +73,6 @@ def cycles(op: KernelOp) -> float:
     along, lanes = noted_ints(op, "lanes")
     if not isinstance(op, ContractOp):
         return nest_cycles(op, op.indexing, along, lanes)
-    domain = op.indexing.domain
-    vectors = op.indexing.count(range(len(domain) - 2)) * ceil_div(domain[-2], lanes)
-    return vectors * (domain[-1] / 2 + _body_cycles(op) + len(op.touched) - 2)
+    *outer, columns, depth = typical_domain(op)
+    vectors = math.prod(outer) * ceil_div(columns, lanes)
+    return vectors * (depth / 2 + _body_cycles(op) + len(op.touched) - 2)

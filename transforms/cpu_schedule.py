@@ -2,7 +2,7 @@
 
 Light kernels go in the earliest phase that they can, adopting their producer's split, so each
 thread carries its rows through consecutive layers. A phase whose kernels have no `split` runs on
-the calling thread.
+the calling thread, and so does one whose `parallel_if` turns out to be negative.
 """
 
 from __future__ import annotations
@@ -12,30 +12,42 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Block, Operation
 
-from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.attributes import annotate, noted_int, value_spec
+from fluid.dialect.estimates import typical
 from fluid.dialect.kernel import ContractOp, KernelOp
+from fluid.dialect.sizes import (
+    Dim,
+    Size,
+    ceil_div,
+    product,
+    surely,
+)
 from fluid.transforms import costs
-from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES, ceil_div
+from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES
 from fluid.transforms.ordering import rearrange
 from fluid.transforms.shares import Dependence, Split, adopted_splits, are_aligned, least_granule
 
 # Below this, a phase gains less from more threads than it costs to wake and join them.
 PARALLEL_CYCLES = 3000
 ROW_GRANULE = 16
+_FRACTION = 1 << 10
 
 
 def _balance(op: KernelOp, split: Split, threads: int) -> float:
     """The fraction of the threads' time that is work."""
     dim, granule = split
-    extent = op.indexing.domain[dim]
-    return extent / (threads * min(ceil_div(ceil_div(extent, granule), threads) * granule, extent))
+    extent = typical(op.indexing.domain[dim])
+    longest = min(ceil_div(ceil_div(extent, granule), threads) * granule, extent)
+    # A lone named size, such as a batch, may well turn out to be 1 or 3.
+    is_risky = str(op.indexing.domain[dim]).isidentifier() and granule == 1
+    return extent / (threads * longest) * (0.8 if is_risky else 1)
 
 
 def own_split(op: KernelOp, threads: int) -> Split:
     """The first of the kernel's preferred splits that is about as even as any."""
     options = [(dim, least_granule(op, dim)) for dim in op.indexing.kept]
     if isinstance(op, ContractOp):
-        *_, rows, columns, depth = op.indexing.domain
+        *_, rows, columns, depth = costs.typical_domain(op)
         *batch, by_rows, by_columns = options
         # A large right operand is best divided among the threads' caches, not read by each.
         is_large = columns * depth * value_spec(op.operands[1]).dtype.itemsize > L1_BYTES
@@ -57,6 +69,7 @@ class Slots:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.slot: dict[Operation, int] = {}
+        self.strips: dict[int, int] = {}
         self.last = -1
 
     def earliest(self, op: Operation, split: Split, dependences: Sequence[Dependence]) -> int:
@@ -68,6 +81,12 @@ class Slots:
         return slot + (slot % 2 != bool(split))
 
     def place(self, op: Operation, dependences: Sequence[Dependence]) -> None:
+        if "strip" in op.attributes:
+            # The kernels of a group come one after another, and open a phase.
+            slot = self.strips.setdefault(noted_int(op, "strip"), self.last + 1 | 1)
+            self.slot[op] = self.last = slot
+            annotate(op, split=())
+            return
         serial = self.earliest(op, (), dependences)
         if not isinstance(op, KernelOp):
             self.slot[op] = serial
@@ -91,6 +110,14 @@ class Slots:
         self.last = max(self.last, self.slot[op])
 
 
+def _cycles(op: KernelOp) -> Dim:
+    """In fractions of a cycle, as a function of the named sizes."""
+    points = product(op.indexing.domain)
+    if isinstance(points, int):
+        return round(costs.cycles(op) * _FRACTION)
+    return points * max(round(costs.cycles(op) * _FRACTION / typical(points)), 1)
+
+
 def schedule(
     block: Block, dependences: Mapping[Operation, Sequence[Dependence]], threads: int, first: int
 ) -> None:
@@ -101,8 +128,11 @@ def schedule(
         by_slot[slots.slot[op]].append(op)
     phase, was_parallel = first - 1, True
     for slot in sorted(by_slot):
-        work = sum(costs.cycles(op) for op in by_slot[slot] if isinstance(op, KernelOp))
-        is_parallel = slot % 2 == 1 and work >= PARALLEL_CYCLES
+        kernels = [op for op in by_slot[slot] if isinstance(op, KernelOp)]
+        surplus = sum(map(_cycles, kernels)) - PARALLEL_CYCLES * _FRACTION
+        is_parallel = slot in slots.strips.values() or (slot % 2 == 1 and not surely(-surplus - 1))
+        if is_parallel and isinstance(surplus, Size) and slot not in slots.strips.values():
+            annotate(kernels[0], parallel_if=surplus)
         phase += is_parallel or was_parallel
         was_parallel = is_parallel
         for op in by_slot[slot]:

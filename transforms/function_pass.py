@@ -11,9 +11,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from fluid.dialect.attributes import annotate, noted_int, noted_str
+from fluid.dialect.attributes import annotate, noted_int, noted_ints, noted_str, value_spec
 from fluid.dialect.cpus import Cpu, cpu_named, host_cpu
-from fluid.dialect.signature import functions
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.estimates import RESERVED, tuning_for
+from fluid.dialect.operation import conditions_of
+from fluid.dialect.signature import Signature, functions
+from fluid.dialect.sizes import Size
 from fluid.dialect.syntax import blaming
 
 
@@ -27,8 +31,25 @@ class FunctionPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             if not is_planned(function):
-                with blaming(function):
+                with blaming(function), tuning_for(_typical_sizes(function)):
+                    _note_conditions(function)
                     self.run(function)
+
+
+def _typical_sizes(function: FuncOp) -> dict[str, int]:
+    values = noted_ints(function, "fluid.typical")
+    return dict(zip(Signature(function).sizes, values, strict=False)) if values else {}
+
+
+def _note_conditions(function: FuncOp) -> None:
+    """Before any pass removes or lowers the ops that have them."""
+    is_named = any(isinstance(n, Size) for x in function.args for n in value_spec(x).shape)
+    if not is_named or "fluid.conditions" in function.attributes:
+        return
+    if reserved := [name for name in Signature(function).sizes if name.startswith(RESERVED)]:
+        raise ArgumentError(f"the size {reserved[0]} has a name that is kept for the compiler")
+    if conditions := conditions_of(function.body.block.ops):
+        annotate(function, **{"fluid.conditions": conditions})
 
 
 def is_planned(function: FuncOp) -> bool:

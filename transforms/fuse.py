@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from fluid.dialect.attributes import noted_str
+from fluid.dialect.attributes import noted_str, value_spec
+from fluid.dialect.estimates import eventual
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.groups import Group
@@ -61,15 +63,19 @@ class Clustering:
     def level_after(self, groups: Iterable[Group]) -> int:
         return max((self.level[group] + 1 for group in groups), default=0)
 
+    def rank(self, cone: Group, producer: Group) -> tuple[int, int]:
+        passed = (x for op in cone.members for x in op.operands if x.owner in producer.members)
+        return -max(eventual(value_spec(x).elements) for x in passed), -self.level[producer]
+
     def join_producers(self) -> None:
-        """Each cone, from the top, merges with its producers, latest first.
+        """Each cone, from the top, merges with its producers, by the size of what they pass it.
 
         A producer that others read too is taken only if that does not delay it. Nothing else that
         the cone needs can then depend on it, so there is no cycle to search for.
         """
         cones = list(dict.fromkeys(self.group[op] for op in reversed(self.ops)))
         for cone in reversed(cones):
-            for producer in sorted(self.inputs(cone), key=lambda group: -self.level[group]):
+            for producer in sorted(self.inputs(cone), key=partial(self.rank, cone)):
                 if not cone.could_share_loops(producer):
                     continue
                 ready = self.level_after(g for g in self.inputs(cone) if g is not producer)

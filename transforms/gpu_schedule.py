@@ -12,8 +12,10 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Block, Operation
 
-from fluid.dialect.attributes import annotate, noted_ints
-from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp
+from fluid.dialect.attributes import annotate
+from fluid.dialect.estimates import eventual, typical
+from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp, team_blocks
+from fluid.dialect.sizes import Dim, product
 from fluid.transforms.gpu_tiles import own_split
 from fluid.transforms.ordering import rearrange
 from fluid.transforms.shares import Dependence, Split, adopted_splits, are_aligned, units
@@ -27,19 +29,24 @@ MAX_POINTERS = 480
 
 
 def _options(op: Operation, dependences: Sequence[Dependence]) -> list[Split]:
-    if not isinstance(op, KernelOp):
+    if not isinstance(op, KernelOp) or "strip" in op.attributes:
         return [()]
-    own, points = own_split(op), op.indexing.count(range(len(op.indexing.domain)))
-    allowed = max(
-        2 * points // units(op, own),
-        ADOPTED_PRODUCTS if isinstance(op, ContractOp) else ADOPTED_POINTS,
-    )
-    borrowed = [*adopted_splits(op, dependences), ()]
-    return [own, *(split for split in borrowed if points // units(op, split) <= allowed)]
+    own, points = own_split(op), product(op.indexing.domain)
+
+    def each(split: Split) -> int:
+        return eventual(points) // max(eventual(units(op, split)), 1)
+
+    allowed = max(2 * each(own), ADOPTED_PRODUCTS if isinstance(op, ContractOp) else ADOPTED_POINTS)
+    return [own, *(s for s in [*adopted_splits(op, dependences), ()] if each(s) <= allowed)]
+
+
+def _results(op: KernelOp) -> int:
+    return typical(op.indexing.points(op.indexing.kept))
 
 
 def _phases(dependences: Mapping[Operation, Sequence[Dependence]]) -> list[list[Operation]]:
     phase: dict[Operation, int] = {}
+    strips: dict[object, int] = {}
     by_phase: defaultdict[int, list[Operation]] = defaultdict(list)
     for op, needs in dependences.items():
 
@@ -62,7 +69,10 @@ def _phases(dependences: Mapping[Operation, Sequence[Dependence]]) -> list[list[
         phase[op] = earliest(split)
         if isinstance(op, KernelOp | CheckOp):
             annotate(op, split=split)
-        if isinstance(op, KernelOp) and op.indexing.count(op.indexing.kept) >= HEAVY_RESULTS:
+        if "strip" in op.attributes:
+            # The kernels of a group come one after another, and open a launch.
+            phase[op] = strips.setdefault(op.attributes["strip"], max(by_phase, default=-1) + 1)
+        elif isinstance(op, KernelOp) and _results(op) >= HEAVY_RESULTS:
             is_carried = any(phase[e] == phase[op] and "split" in e.attributes for e, _ in needs)
             phase[op] = max(phase[op], max(by_phase, default=0) + (not is_carried))
         by_phase[phase[op]].append(op)
@@ -95,12 +105,12 @@ def _form_teams(
         for earlier, _ in dependences[op]:
             if earlier in leader:
                 leader[find(op)] = find(earlier)
-    first_block: dict[Operation, int] = {}
-    blocks = 0
+    first_block: dict[Operation, Dim] = {}
+    blocks: Dim = 0
     for op in leader:
         if find(op) not in first_block:
             first_block[find(op)] = blocks
-            blocks += units(op, noted_ints(op, "split"))
+            blocks += team_blocks(op)
         annotate(op, team=first_block[find(op)])
 
 

@@ -7,10 +7,16 @@ from itertools import chain
 
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
 from fluid.dialect.bodies import element_bytes
+from fluid.dialect.estimates import typical
 from fluid.dialect.gpu import BLOCK_THREADS, WARP
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
-from fluid.transforms.costs import LONG_DEPTH, LONG_SUM, ceil_div, vector_loop_last
+from fluid.dialect.sizes import (
+    ceil_div,
+    highest,
+    indicator,
+)
+from fluid.transforms.costs import LONG_DEPTH, typical_domain, vector_loop_last
 from fluid.transforms.shares import Split
 
 LOAD_BYTES = 16
@@ -47,11 +53,12 @@ def _tile_nest(op: NestOp) -> None:
     along = vector_loop_last(op, WARP)
     indexing, lanes = op.indexing, LOAD_BYTES // element_bytes(op)
     # A small reduction has threads to spare, and is done sooner if each takes less.
-    is_small = indexing.reduced and math.prod(indexing.domain) <= lanes * BLOCK_THREADS
-    if is_small or indexing.domain[along] < lanes or not _is_aligned(indexing, along, lanes):
+    domain = typical_domain(op)
+    is_small = indexing.reduced and math.prod(domain) <= lanes * BLOCK_THREADS
+    if is_small or domain[along] < lanes or not _is_aligned(indexing, along, lanes):
         lanes = 1
     results, terms = (
-        indexing.vectors(dims, along, lanes) for dims in (indexing.kept, indexing.reduced)
+        typical(indexing.vectors(dims, along, lanes)) for dims in (indexing.kept, indexing.reduced)
     )
     if along in indexing.reduced:
         # A warp takes a short row, because more threads would have to meet in shared memory.
@@ -62,26 +69,30 @@ def _tile_nest(op: NestOp) -> None:
         room = BLOCK_THREADS // _power_of_two(min(results, WARP // lanes))
         sharers = min(_power_of_two(min(terms // 4, wanted)), room)
     sharers = 1 if any(write.reach for write in indexing.writes) else min(sharers, BLOCK_THREADS)
-    annotate(op, lanes=(along, lanes), sharers=sharers, wide_sums=terms // sharers > LONG_SUM)
+    annotate(op, lanes=(along, lanes), sharers=sharers)
 
 
 def _carries_rows(op: ContractOp) -> bool:
     *_, columns, depth = domain = op.indexing.domain
-    is_small = columns * depth * value_spec(op.operands[1]).dtype.itemsize <= CARRIED_WEIGHT_BYTES
+    is_small = (
+        highest(columns) * highest(depth) * value_spec(op.operands[1]).dtype.itemsize
+        <= CARRIED_WEIGHT_BYTES
+    )
     return len(domain) == 3 and is_small and op.indexing.reads[0].strides[-1] == 1
 
 
 def _tile_contraction(op: ContractOp) -> None:
     op.indexing = op.indexing.collapse(range(len(op.indexing.domain) - 2))
-    *batch, rows, columns, depth = op.indexing.domain
-    matrices, carries = op.indexing.count(range(len(batch))), _carries_rows(op)
+    *batch, rows, columns, depth = typical_domain(op)
+    matrices, carries = math.prod(batch), _carries_rows(op)
 
     def suits(height: int, width: int, *_: int) -> bool:
         # For carried rows, the choice rests on their number alone, so that all layers agree.
         blocks = ceil_div(rows, height) * (1 if carries else matrices * ceil_div(columns, width))
         return blocks >= ENOUGH_BLOCKS and (carries or (height < 2 * rows and width < 2 * columns))
 
-    options = CARRYING_TILES if carries else TILES
+    # One block does all of a strip.
+    options = TILES[:1] if "strip" in op.attributes else CARRYING_TILES if carries else TILES
     height, width, *each = next((tile for tile in options if suits(*tile)), options[-1])
     step = 64 if height + width <= 72 and value_spec(op.operands[0]).dtype.itemsize == 4 else 32
     annotate(
@@ -89,7 +100,7 @@ def _tile_contraction(op: ContractOp) -> None:
         lanes=(len(batch) + 1, 1),
         tile=(height, width),
         thread_tile=(*each, min(step, max(_power_of_two(depth), 4))),
-        wide_sums=depth > LONG_DEPTH,
+        wide_sums=indicator(op.indexing.domain[-1] - LONG_DEPTH),
     )
 
 
@@ -102,7 +113,7 @@ def tile(op: KernelOp) -> None:
 
 def own_split(op: KernelOp) -> Split:
     """The box of results that one block takes. Loops that it leaves out are taken whole."""
-    domain, (along, lanes) = op.indexing.domain, noted_ints(op, "lanes")
+    domain, (along, lanes) = typical_domain(op), noted_ints(op, "lanes")
     if isinstance(op, ContractOp):
         height, width = noted_ints(op, "tile")
         box = [*[1] * (along - 1), height, domain[along] if _carries_rows(op) else width]
@@ -112,4 +123,5 @@ def own_split(op: KernelOp) -> Split:
             step = lanes if dim == along else 1
             box.insert(0, min(room, ceil_div(domain[dim], step)) * step)
             room //= box[0] // step
-    return tuple(chain(*((dim, size) for dim, size in enumerate(box) if size < domain[dim])))
+    cuts = ((dim, size) for dim, size in enumerate(box) if size < highest(op.indexing.domain[dim]))
+    return tuple(chain(*cuts))

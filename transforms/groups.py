@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -10,14 +9,21 @@ from xdsl.ir import Block, Operation, SSAValue
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, noted_str
 from fluid.dialect.bodies import element_bytes
+from fluid.dialect.estimates import eventual
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp, YieldOp
 from fluid.dialect.signature import set_name
+from fluid.dialect.sizes import product
 
 # Past this many kernels, a larger body only spills registers and slows the C compiler.
 MAX_MEMBERS = 96
 
 _OPAQUE = Indexing((), (), (), ())
+
+
+def _outermost_first(dims: list[int], access: Access) -> list[int]:
+    strides = [abs(eventual(stride)) for stride in access.strides]
+    return sorted(dims, key=lambda d: -strides[d]) if all(strides[d] for d in dims) else dims
 
 
 class Group:
@@ -32,7 +38,7 @@ class Group:
         self.width = element_bytes(op) if isinstance(op, KernelOp) else 0
         self.is_fusible = (
             isinstance(op, KernelOp)
-            and "library" not in op.attributes
+            and op.attributes.keys().isdisjoint(("library", "strip"))
             and not any(a.panels for a in indexing.accesses)
         )
 
@@ -48,22 +54,41 @@ class Group:
         is_nest = not self.contraction and not other.contraction
         return self.is_map or other.is_map or (is_nest and self.loops == other.loops)
 
+    def accesses(self) -> dict[SSAValue, Access]:
+        return {
+            value: access
+            for op, indexing in self.members.items()
+            for value, access in zip((*op.operands, *op.results), indexing.accesses, strict=True)
+        }
+
     def restate(self, guest: Group) -> dict[Operation, Indexing] | None:
         """The guest's members in this group's loops: run at every point, or once per result."""
         if not guest.is_map:
             return guest.members if self.loops == guest.loops else None
         domain, reduced, *_ = self.loops
-        old = guest.loops.domain
-        if math.prod(old) == math.prod(domain) and not self.contraction:
-            dims = tuple(range(len(domain)))
-        elif math.prod(old) == self.loops.count(self.loops.kept) and guest.width <= self.width:
-            dims = self.loops.kept
+        points = product(guest.loops.domain)
+        if points == product(domain) and not self.contraction:
+            dims = list(range(len(domain)))
+        elif points == self.loops.points(self.loops.kept) and guest.width <= self.width:
+            dims = list(self.loops.kept)
         else:
             return None
+        # Both sets of loops are taken in the order in which a value that they share lies.
+        theirs = list(range(len(guest.loops.domain)))
+        own, other = self.accesses(), guest.accesses()
+        passed = (
+            v for v in other if v in own and (v.owner in guest.members or v.owner in self.members)
+        )
+        if shared := next(passed, None):
+            dims, theirs = (
+                _outermost_first(dims, own[shared]),
+                _outermost_first(theirs, other[shared]),
+            )
         spread = [dims.index(dim) if dim in dims else None for dim in range(len(domain))]
+        old, new = guest.loops.extents(theirs), self.loops.extents(dims)
 
         def move(access: Access) -> Access | None:
-            reshaped = access.reshape(old, self.loops.extents(dims))
+            reshaped = access.select(theirs).reshape(old, new)
             return reshaped and reshaped.select(spread)
 
         moved = {}

@@ -37,7 +37,7 @@ def safe_operands(op: Operation, index: int) -> Iterator[int]:
         if isinstance(op, KernelOp):
             write = op.indexing.writes[index]
             in_step = op.indexing.reads[position] == write and not write.reach
-            if in_step and position >= op.factors and operand.size == result.size:
+            if in_step and position >= op.factors and operand.elements == result.elements:
                 yield position
         elif isinstance(op, FluidOp) and operand.shape == result.shape:
             definition = op.definition
@@ -131,7 +131,7 @@ class Inplace(FunctionPass):
         new_states = set(liveness.updated.values())
         for op in signature.block.ops:
             op.attributes.pop("inplace", None)
-            if not isinstance(op, FluidOp | KernelOp):
+            if not isinstance(op, FluidOp | KernelOp) or "strip" in op.attributes:
                 continue
             taken = [-1] * len(op.results)
             for index, result in sorted(

@@ -8,20 +8,26 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 
-from fluid.dialect.access import Access, Extents, Panels
+from fluid.dialect.access import Access, Panels
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.kernel import ContractOp, KernelOp
 from fluid.dialect.signature import Signature, retype
+from fluid.dialect.sizes import (
+    Dim,
+    Shape,
+    Size,
+    ceil_div,
+    fixed,
+    quotient,
+)
 from fluid.dialect.spec import KEEP_LAYOUT, Spec
 from fluid.transforms import statistics
-from fluid.transforms.costs import L1_BYTES, ceil_div
+from fluid.transforms.costs import L1_BYTES
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
 
 
-def _in_panels(
-    access: Access, domain: Extents, rows: int, columns: int, width: int
-) -> Access | None:
+def _in_panels(access: Access, domain: Shape, rows: Dim, columns: int, width: int) -> Access | None:
     """The access once the matrix lies in panels of `width` columns, if it takes whole rows."""
     across = [dim for dim, stride in enumerate(access.strides) if stride % columns]
     if not access.is_linear or access.offset % columns or len(across) != 1:
@@ -30,14 +36,14 @@ def _in_panels(
     if (access.strides[dim], domain[dim]) != (1, columns):
         return None
     strides = tuple(1 if d == dim else s // columns * width for d, s in enumerate(access.strides))
-    panels = Panels(dim, width, rows * width) if width < columns else None
+    panels = Panels(dim, width, fixed(rows) * width) if width < columns else None
     return Access(strides, access.offset // columns * width, panels)
 
 
 def _store_in_panels(values: Sequence[SSAValue], columns: int, width: int) -> list[SSAValue] | None:
     """Restates every access to `values` and retypes them, or changes nothing."""
     spec = value_spec(values[0])
-    rows = spec.size // columns
+    rows = spec.elements // columns
     sites: list[tuple[Operation, int]] = [(u.operation, u.index) for v in values for u in v.uses]
     sites = [site for site in sites if not isinstance(site[0], ReturnOp)]
     for value in values:
@@ -118,9 +124,11 @@ class PadRows(FunctionPass):
                 if value in returned or 1 not in write.strides:
                     continue
                 columns, spec = op.indexing.domain[write.strides.index(1)], value_spec(value)
+                if isinstance(columns, Size):
+                    continue
                 lanes = cpu.vector_bytes // spec.dtype.itemsize
                 width = ceil_div(columns, lanes) * lanes
-                is_matrix = columns < spec.size and spec.size % columns == 0
+                is_matrix = quotient(spec.elements, columns) not in (None, 1)
                 if (
                     is_matrix
                     and columns < width <= 2 * columns

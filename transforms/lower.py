@@ -12,10 +12,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from fluid.dialect import bodies
-from fluid.dialect.access import Access, Extents
+from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.definition import Definition
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.estimates import eventual
 from fluid.dialect.kernel import (
     SCALAR_OPS,
     CheckOp,
@@ -29,7 +30,7 @@ from fluid.dialect.kernel import (
 from fluid.dialect.operation import FluidOp, producer
 from fluid.dialect.ops import constants, gathering, linear, reductions, scalar, views
 from fluid.dialect.signature import Signature, retype, set_name
-from fluid.dialect.sizes import fixed
+from fluid.dialect.sizes import Dim, Shape
 from fluid.dialect.spec import Spec, axis_index
 from fluid.dialect.syntax import blaming
 from fluid.transforms.decompose import Decompose
@@ -40,8 +41,7 @@ from fluid.transforms.ordering import producers, rearrange
 
 
 def _fill(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
-    value = op.settings.get("value", 0)
-    return uniform(value if isinstance(value, float) else fixed(value), spec)
+    return uniform(op.settings.get("value", 0), spec)
 
 
 def _table(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
@@ -51,15 +51,16 @@ def _table(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     )
 
 
-def _reshapable_order(access: Access, old: Extents, new: Extents) -> list[int]:
+def _reshapable_order(access: Access, old: Shape, new: Shape) -> list[int]:
     """An order of the old axes, close to the one in memory, in which they reshape to the new."""
     boundaries = set(accumulate(new, mul, initial=1))
     groups: list[list[int]] = []
     for axis, before in enumerate(accumulate(old[:-1], mul, initial=1)):
-        if before in boundaries and (old[axis] > 1 or not groups):
+        if before in boundaries and (old[axis] != 1 or not groups):
             groups.append([])
         groups[-1].append(axis)
-    closest = [min(filter(None, (abs(access.strides[a]) for a in g)), default=inf) for g in groups]
+    strides = [abs(eventual(stride)) for stride in access.strides]
+    closest = [min(filter(None, (strides[a] for a in g)), default=inf) for g in groups]
     return [
         axis
         for _, group in sorted(zip(closest, groups, strict=True), key=lambda g: -g[0])
@@ -69,28 +70,35 @@ def _reshapable_order(access: Access, old: Extents, new: Extents) -> list[int]:
 
 def _view(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     view, before = lowering.view(op.operands[0]), value_spec(op.operands[0])
-    shape, index_map = before.fixed_shape, op.definition.index_map
+    shape, index_map = before.shape, op.definition.index_map
     assert index_map is not None
 
     def restated(access: Access) -> Access | None:
-        result: Access | None = index_map(access, shape, spec.fixed_shape, **op.settings)
+        result: Access | None = index_map(access, shape, spec.shape, **op.settings)
         return result
 
     if restated(view.access) is None:
-        order = _reshapable_order(view.access, shape, spec.fixed_shape)
+        order = _reshapable_order(view.access, shape, spec.shape)
         view = lowering.copy(view, before, order)
     access = restated(view.access)
     assert access is not None
     return view.through(access)
 
 
+def _innermost(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
+    view, axis = lowering.view(op.operands[0]), axis_index(op.settings["axis"], len(spec.shape))
+    if view.access.strides[axis] == 1 or spec.shape[axis] == 1:
+        return view
+    return lowering.copy(view, spec, sorted(memory_order([view]), key=lambda other: other == axis))
+
+
 def _elementwise(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
-    shapes = [value_spec(x).fixed_shape for x in op.operands]
+    shapes = [value_spec(x).shape for x in op.operands]
     lined_up = scalar.aligned(shapes, op.settings.get("axis", -1))
     inputs = []
     for operand, old, new in zip(op.operands, shapes, lined_up, strict=True):
         view = lowering.view(operand)
-        access = view.access.reshape(old, tuple(map(fixed, new)))
+        access = view.access.reshape(old, new)
         assert access is not None
         inputs.append(view.through(access))
 
@@ -100,12 +108,12 @@ def _elementwise(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
         name = op.definition.scalar[inputs[-1].dtype.kind]
         return bodies.scalar_op(block, name, arguments, spec.dtype)
 
-    return lowering.nest(spec, spec.fixed_shape, inputs, body)
+    return lowering.nest(spec, spec.shape, inputs, body)
 
 
 def _reduction(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     (x,) = op.operands
-    shape, combiner = value_spec(x).fixed_shape, op.definition.scalar[spec.dtype.kind]
+    shape, combiner = value_spec(x).shape, op.definition.scalar[spec.dtype.kind]
     if 0 in shape:
         return uniform(bodies.identity(combiner, spec.dtype), spec)
     axes = reductions.reduced_axes(len(shape), **op.settings)
@@ -126,7 +134,7 @@ def _indexed(kind: type[Operation]) -> Body:
     return body
 
 
-def _reaching(access: Access, axis: int, length: int) -> Access:
+def _reaching(access: Access, axis: int, length: Dim) -> Access:
     """The access with an index, and no longer a loop, choosing the position along `axis`."""
     loops = [None if dim == axis else dim for dim in range(len(access.strides))]
     return access.select(loops)._replace(reach=(length, access.strides[axis]))
@@ -135,18 +143,18 @@ def _reaching(access: Access, axis: int, length: int) -> Access:
 def _take(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     data, index = lowering.stored(op.operands[0]), lowering.view(op.operands[1])
     axis = axis_index(op.settings["axis"], len(spec.shape))
-    reach = _reaching(data.access, axis, value_spec(op.operands[0]).fixed_shape[axis])
+    reach = _reaching(data.access, axis, value_spec(op.operands[0]).shape[axis])
     inputs, order = [data.through(reach), index], memory_order([data, index])
-    return lowering.nest(spec, spec.fixed_shape, inputs, _indexed(PickOp), order=order)
+    return lowering.nest(spec, spec.shape, inputs, _indexed(PickOp), order=order)
 
 
 def _scatter(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
-    domain, inputs = value_spec(op.operands[0]).fixed_shape, list(map(lowering.view, op.operands))
+    domain, inputs = value_spec(op.operands[0]).shape, list(map(lowering.view, op.operands))
     if 0 in domain:
         return uniform(0, spec)
     axis = axis_index(op.settings["axis"], len(domain))
-    layout = Access.in_order(spec.fixed_shape, memory_order(inputs))
-    write = _reaching(layout, axis, spec.fixed_shape[axis])
+    layout = Access.in_order(spec.shape, memory_order(inputs))
+    write = _reaching(layout, axis, spec.shape[axis])
     return lowering.nest(
         spec, domain, inputs, _indexed(PutOp), write=write, reduced=(axis,)
     ).through(layout)
@@ -162,14 +170,14 @@ def _is_inner_concat(value: SSAValue) -> bool:
     )
 
 
-def _pieces(op: FluidOp, corner: Extents) -> Iterator[tuple[SSAValue, Extents]]:
+def _pieces(op: FluidOp, corner: Shape) -> Iterator[tuple[SSAValue, Shape]]:
     axis = axis_index(op.settings["axis"], len(corner))
     for piece in op.operands:
         if isinstance(piece.owner, FluidOp) and _is_inner_concat(piece):
             yield from _pieces(piece.owner, corner)
-        elif value_spec(piece).size and producer(piece) is not constants.empty:
+        elif value_spec(piece).elements and producer(piece) is not constants.empty:
             yield piece, corner
-        length = value_spec(piece).fixed_shape[axis]
+        length = value_spec(piece).shape[axis]
         corner = (*corner[:axis], corner[axis] + length, *corner[axis + 1 :])
 
 
@@ -177,10 +185,10 @@ def _concat(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     """Each piece is copied to its place. Fusion then has its producer write there instead."""
     pieces = list(_pieces(op, (0,) * len(spec.shape)))
     order = memory_order([uniform(0, spec), *(lowering.view(piece) for piece, _ in pieces)])
-    layout, parts = Access.in_order(spec.fixed_shape, order), []
+    layout, parts = Access.in_order(spec.shape, order), []
     for piece, corner in pieces:
         offset = sum(start * stride for start, stride in zip(corner, layout.strides, strict=True))
-        shape, write = value_spec(piece).fixed_shape, layout._replace(offset=offset)
+        shape, write = value_spec(piece).shape, layout._replace(offset=offset)
         parts.append(
             lowering.nest(spec, shape, [lowering.view(piece)], write=write, order=order).buffer
         )
@@ -195,6 +203,7 @@ _LOWERINGS: dict[Definition, Callable[[Lowering, FluidOp, Spec], View]] = {
     constants.constant: _table,
     constants.iota: _table,
     views.concat: _concat,
+    views.innermost: _innermost,
     linear.matmul: lower_matmul,
     linear.contract: lower_contract,
     gathering.take_along_axis: _take,
@@ -219,7 +228,7 @@ def _lower(lowering: Lowering, op: FluidOp) -> None:
     family = (
         _view if definition.index_map else _elementwise if definition.is_elementwise else _reduction
     )
-    if (spec := value_spec(result)).size == 0:
+    if (spec := value_spec(result)).elements == 0:
         lowering.views[result] = uniform(0, spec)
     elif not _is_inner_concat(result):
         lowering.views[result] = _LOWERINGS.get(definition, family)(lowering, op, spec)
@@ -232,7 +241,7 @@ def _store_results(lowering: Lowering) -> None:
     for value in terminator.operands:
         buffer, spec = lowering.buffer(value), value_spec(value)
         if buffer in returned or not isinstance(buffer.owner, KernelOp | JoinOp):
-            access = Access.contiguous(spec.fixed_shape)
+            access = Access.contiguous(spec.shape)
             buffer = lowering.copy(View(buffer, access, spec.dtype), spec).buffer
         set_name(buffer, value.name_hint or buffer.name_hint)
         returned[buffer] = spec

@@ -13,13 +13,16 @@ from typing import NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from fluid.dialect import bodies
-from fluid.dialect.access import Access, Extents
+from fluid.dialect.access import Access
 from fluid.dialect.attributes import ELEMENT_TYPES, annotate, tensor_type, value_spec
+from fluid.dialect.estimates import eventual
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import IotaOp, JoinOp, KernelOp, NestOp, ReduceOp, YieldOp
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.signature import Signature, set_name
+from fluid.dialect.sizes import Shape, Size
 from fluid.dialect.spec import DType, Spec
+from fluid.transforms.function_pass import Machine
 
 Body = Callable[[Block, Sequence[SSAValue]], SSAValue]
 
@@ -27,7 +30,7 @@ Body = Callable[[Block, Sequence[SSAValue]], SSAValue]
 class View(NamedTuple):
     """Where a tensor's elements are: in a buffer, or all equal to one number."""
 
-    source: SSAValue | float
+    source: SSAValue | float | Size
     access: Access
     dtype: DType
 
@@ -42,10 +45,10 @@ class View(NamedTuple):
 
 def whole(buffer: SSAValue) -> View:
     spec = value_spec(buffer)
-    return View(buffer, Access.contiguous(spec.fixed_shape), spec.dtype)
+    return View(buffer, Access.contiguous(spec.shape), spec.dtype)
 
 
-def uniform(value: float, spec: Spec) -> View:
+def uniform(value: float | Size, spec: Spec) -> View:
     return View(value, Access((0,) * len(spec.shape)), spec.dtype)
 
 
@@ -58,13 +61,14 @@ def memory_order(views: Sequence[View]) -> list[int]:
     strides = max((view.access.strides for view in real), key=lambda s: sum(map(bool, s)))
     keys: list[float] = []
     for stride in strides:
-        keys.append(-abs(stride) if stride else keys[-1] if keys else float("-inf"))
+        keys.append(-abs(eventual(stride)) if stride else keys[-1] if keys else float("-inf"))
     return sorted(range(len(strides)), key=keys.__getitem__)
 
 
 class Lowering:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
+        self.is_for_cpu = Machine.of(signature.function).cpu is not None
         self.views: dict[SSAValue, View] = {}
         # New ops go before this one, and take its name and place in the source.
         self.anchor = signature.terminator
@@ -87,7 +91,7 @@ class Lowering:
     def nest(
         self,
         result: Spec,
-        domain: Extents,
+        domain: Shape,
         inputs: Sequence[View],
         body: Body = lambda _, arguments: arguments[0],
         *,
@@ -112,8 +116,10 @@ class Lowering:
         indexing = Indexing(domain, reduced, tuple(reads), (write,))
         loops = indexing.select(order).without_single_steps()
         value = body(block, arguments)
-        if loops.reduced and combiner:
-            reduce = ReduceOp.create(operands=[value], result_types=[value.type])
+        if combiner and not loops.reduced:
+            value = bodies.convert(block, value, result.dtype)
+        elif combiner:
+            reduce = ReduceOp.create(operands=[value], result_types=[ELEMENT_TYPES[result.dtype]])
             annotate(reduce, by=combiner)
             block.add_op(reduce)
             (value,) = reduce.results
@@ -123,9 +129,9 @@ class Lowering:
 
     def copy(self, view: View, spec: Spec, order: Sequence[int] = ()) -> View:
         """A new buffer, with its axes in `order`; by default, row-major."""
-        if spec.size == 0:
+        if spec.elements == 0:
             return whole(self.insert(JoinOp.create(result_types=[tensor_type(spec)])).results[0])
-        shape = spec.fixed_shape
+        shape = spec.shape
         write = Access.in_order(shape, order or range(len(shape)))
         return self.nest(spec, shape, [view], write=write)
 
@@ -138,6 +144,6 @@ class Lowering:
     def buffer(self, value: SSAValue) -> SSAValue:
         """A buffer that holds exactly the tensor's elements, in order."""
         view, spec = self.stored(value), value_spec(value)
-        fits = value_spec(view.buffer).size == spec.size
-        is_whole = fits and view.access == Access.contiguous(spec.fixed_shape)
+        fits = value_spec(view.buffer).elements == spec.elements
+        is_whole = fits and view.access == Access.contiguous(spec.shape)
         return (view if is_whole else self.copy(view, spec)).buffer

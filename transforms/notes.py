@@ -18,7 +18,7 @@ from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
 from fluid.dialect.syntax import blaming
 from fluid.transforms.function_pass import Machine, is_planned
 
-_PLACE = re.compile(r"(arena|fetch|state) [0-9]{1,18}")
+_PLACE = re.compile(r"(arena|fetch|state) [0-9]{1,18}|(arena|scratch) [-+*(), \w]+")
 # No cache block or scratch area is larger than the largest tensor.
 _ANY, _POSITIVE = range(1 << 52), range(1, 1 << 52)
 
@@ -51,8 +51,10 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
     if is_scheduled:
         _check_tiles(op, is_gpu)
     if "split" in op.attributes:
-        cuts = len(noted_ints(op, "split")) // 2 if is_gpu else 1
+        cuts = len(noted_ints(op, "split")) // 2 if is_gpu or "strip" in op.attributes else 1
         _expect(op, "split", "a kept loop and a granule", *[op.indexing.kept, _POSITIVE] * cuts)
+    if "edge_rows" in op.attributes and noted_int(op, "edge_rows") < 1:
+        raise ArgumentError(f"{op.name}: `edge_rows` must be positive")
     if "inplace" in op.attributes:
         operands = range(-1, len(op.operands))
         _expect(op, "inplace", "an operand or -1 for each result", *[operands] * len(op.results))

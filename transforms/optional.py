@@ -11,6 +11,7 @@ OPTIONAL_PASSES = (
     "split-reductions",
     "cublas",
     "fuse",
+    "strips",
     "pack-weights",
     "pad-rows",
     "inplace",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.ir import Block, Operation
@@ -25,11 +26,21 @@ def rearrange(block: Block, ops: Sequence[Operation]) -> None:
 
 
 def sort_block(block: Block, wishes: Mapping[Operation, Iterable[Operation]] | None = None) -> None:
-    """Delays each op until its operands exist and, where possible, until those it `wishes` ran."""
+    """Delays each op until its operands exist and, where possible, until those it `wishes` ran.
+
+    Kernels that work on the same strips stay together.
+    """
     *ops, _ = block.ops
     position = positions(block)
     # An op enters `able` once its operands exist, and `willing` once its wishes are met too.
     needs = [{position[p] for p in producers(op)} for op in ops]
+    groups: defaultdict[object, list[int]] = defaultdict(list)
+    for index, op in enumerate(ops):
+        groups[op.attributes.get("strip", op)].append(index)
+    for members in groups.values():
+        outside = {index for each in members for index in needs[each]} - set(members)
+        for index in members:
+            needs[index] = set(outside)
     wants = [
         needs[index] | {position[other] for other in (wishes or {}).get(op, ()) if other is not op}
         for index, op in enumerate(ops)
@@ -52,4 +63,5 @@ def sort_block(block: Block, wishes: Mapping[Operation, Iterable[Operation]] | N
                     heapq.heappush(queue, later)
                 unmet.discard(index)
     assert len(done) == len(ops), "a rewrite made a cycle"
-    rearrange(block, list(done.values()))
+    order = dict.fromkeys(op.attributes.get("strip", op) for op in done.values())
+    rearrange(block, [ops[index] for key in order for index in groups[key]])

@@ -23,6 +23,7 @@ from fluid.transforms.prefetch import Prefetch
 from fluid.transforms.schedule import Schedule
 from fluid.transforms.simplify import Simplify
 from fluid.transforms.split_reductions import SplitReductions
+from fluid.transforms.strips import Strips
 from fluid.transforms.tile import Tile
 from fluid.transforms.update_fold import UpdateFold
 
@@ -35,6 +36,7 @@ _LOWERING = (
     Lower,
     Cublas,
     Fuse,
+    Strips,
     PackWeights,
     PadRows,
     Tile,
@@ -59,6 +61,7 @@ def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
         *chosen(*_CLEANUPS, SplitReductions),
         *chosen(Cublas),
         Fuse(general="fuse" in optional),
+        *chosen(Strips),
         *chosen(PackWeights, PadRows),
         Schedule(),
         *chosen(Inplace),

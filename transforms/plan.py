@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
+from fluid.dialect.estimates import typical
 from fluid.dialect.kernel import JoinOp, KernelOp
 from fluid.dialect.signature import Signature
-from fluid.transforms.costs import CACHE_LINE, ceil_div
+from fluid.dialect.sizes import (
+    Dim,
+    ceil_div,
+    most,
+)
+from fluid.transforms.arena import Span, lay_out
+from fluid.transforms.costs import CACHE_LINE
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.inplace import skip_set
 from fluid.transforms.lowering import Lowering, whole
@@ -24,7 +32,7 @@ from fluid.transforms.tile import tile
 
 @dataclass(eq=False)
 class Buffer:
-    size: int
+    size: Dim
     place: str = ""
     # Each op that touches it, in order, with the value that it holds then.
     uses: list[tuple[Operation, SSAValue]] = field(default_factory=list)
@@ -43,7 +51,8 @@ def _buffers(signature: Signature) -> dict[SSAValue, Buffer]:
         if isinstance(op, KernelOp | JoinOp):
             taken = noted_ints(op, "inplace") or (-1,) * len(op.results)
             for result, index in zip(op.results, taken, strict=True):
-                size = ceil_div(value_spec(result).nbytes, CACHE_LINE) * CACHE_LINE
+                spec = value_spec(result)
+                size = ceil_div(spec.elements * spec.dtype.itemsize, CACHE_LINE) * CACHE_LINE
                 host = op.operands[index] if index >= 0 else joins.get(result, result)
                 buffers[result] = buffers.setdefault(host, Buffer(size))
         for value in (*op.operands, *op.results):
@@ -86,7 +95,7 @@ def _share_in_phase(buffer: Buffer, op: Operation) -> Share | None:
 def _chains(buffers: list[Buffer], position: dict[Operation, int]) -> list[list[Buffer]]:
     """Threads in a phase drift apart, so there a buffer can only succeed one of equal shares."""
     chains: list[list[Buffer]] = []
-    ending: defaultdict[tuple[int, int, Share], list[list[Buffer]]] = defaultdict(list)
+    ending: defaultdict[tuple[int, Dim, Share], list[list[Buffer]]] = defaultdict(list)
     for buffer in buffers:
         first, last = buffer.uses[0][0], buffer.uses[-1][0]
         chain: list[Buffer] = []
@@ -103,25 +112,26 @@ def _chains(buffers: list[Buffer], position: dict[Operation, int]) -> list[list[
     return chains
 
 
-def _greedy_by_size(spans: list[tuple[int, int, int]]) -> list[int]:
-    """For each (size, first, last), the lowest offset clear of larger ones that live with it."""
-    size, first, last = np.array(spans, np.int64).reshape(-1, 3).T
-    offset, placed = np.zeros_like(size), np.zeros(len(spans), bool)
-    for index in np.argsort(-size, kind="stable"):
-        rivals = np.flatnonzero(placed & (first <= last[index]) & (last >= first[index]))
-        rivals = rivals[np.argsort(offset[rivals], kind="stable")]
-        gaps = np.maximum.accumulate(np.append(0, offset[rivals] + size[rivals]))
-        fits = np.append(offset[rivals] - gaps[:-1] >= size[index], True)
-        offset[index], placed[index] = gaps[fits.argmax()], True
-    return list(offset.tolist())
-
-
-def _peak_live_bytes(buffers: list[Buffer], position: dict[Operation, int]) -> int:
+def _peak_live_bytes(buffers: list[Buffer], position: dict[Operation, int]) -> Dim:
+    """With named sizes, the live bytes where typical ones have their peak."""
+    lives = [(b.size, position[b.uses[0][0]], position[b.uses[-1][0]]) for b in buffers]
     change = np.zeros(len(position) + 1, np.int64)
-    for buffer in buffers:
-        change[position[buffer.uses[0][0]]] += buffer.size
-        change[position[buffer.uses[-1][0]] + 1] -= buffer.size
-    return int(change.cumsum().max())
+    for size, first, last in lives:
+        change[first] += typical(size)
+        change[last + 1] -= typical(size)
+    peak = change.cumsum().argmax()
+    return sum(size for size, first, last in lives if first <= peak <= last)
+
+
+def _place_scratch(block: Block, buffers: dict[SSAValue, Buffer]) -> Dim:
+    """Strips follow the packed operands in each thread's scratch area. Gives the area's size."""
+    start = max(sum(noted_ints(op, "scratch")) for op in block.ops)
+    ends: defaultdict[int, Dim] = defaultdict(lambda: start)
+    for op in block.ops:
+        for buffer in (buffers[op.results[index]] for index in noted_ints(op, "local")):
+            buffer.place = f"scratch {ends[noted_int(op, 'strip')]}"
+            ends[noted_int(op, "strip")] += buffer.size
+    return functools.reduce(most, dict.fromkeys([start, *ends.values()]))
 
 
 @dataclass(frozen=True)
@@ -144,20 +154,23 @@ class Plan(FunctionPass):
         def reach(op: Operation, end: int) -> int:
             return phases[noted_int(op, "phase")][end] if "split" in op.attributes else position[op]
 
+        scratch = _place_scratch(block, buffers)
         temporaries = [b for b in dict.fromkeys(buffers.values()) if not b.place and b.uses]
         chains = _chains(temporaries, position)
-        spans = [
-            (c[0].size, reach(c[0].uses[0][0], 0), reach(c[-1].uses[-1][0], -1)) for c in chains
-        ]
-        arena = 0
-        for chain, offset in zip(chains, _greedy_by_size(spans), strict=True):
-            arena = max(arena, offset + chain[0].size)
+        layout = lay_out(
+            [
+                Span(c[0].size, reach(c[0].uses[0][0], 0), reach(c[-1].uses[-1][0], -1))
+                for c in chains
+            ]
+        )
+        for chain, offset in zip(chains, layout.offsets, strict=True):
             for buffer in chain:
                 buffer.place = f"arena {offset}"
         for op in block.ops:
             if isinstance(op, KernelOp | JoinOp):
                 annotate(op, places=[buffers[result].place or "arena 0" for result in op.results])
         peak = _peak_live_bytes(temporaries, position)
-        scratch = max(sum(noted_ints(op, "scratch")) for op in block.ops)
-        sizes = {"arena": arena, "peak_live": peak, "scratch": scratch}
+        sizes = {"arena": layout.size, "peak_live": peak, "scratch": scratch}
         annotate(function, **{f"fluid.{name}_bytes": size for name, size in sizes.items()})
+        if layout.derived:
+            annotate(function, **{"fluid.derived": layout.derived})

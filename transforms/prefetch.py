@@ -14,8 +14,13 @@ from itertools import chain, groupby
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
+from fluid.dialect.estimates import typical
 from fluid.dialect.kernel import ContractOp, IotaOp
-from fluid.transforms.costs import CACHE_LINE, HEAVY_CYCLES, L1_BYTES, ceil_div, cycles
+from fluid.dialect.sizes import (
+    ceil_div,
+    product,
+)
+from fluid.transforms.costs import CACHE_LINE, HEAVY_CYCLES, L1_BYTES, cycles
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.schedule import ensure_scheduled
 
@@ -37,14 +42,14 @@ def _own_streams(op: ContractOp) -> Iterator[tuple[int, int]]:
 def _lookahead(op: ContractOp, following: ContractOp | None, threads: int) -> Iterator[int]:
     """Its length depends on `op` alone, so that a stack of like layers stays one kernel."""
     height, width = noted_ints(op, "tile")
-    steps = op.indexing.count(range(len(op.indexing.domain))) // (height * width)
+    steps = typical(product(op.indexing.domain)) // (height * width)
     steps = max(steps // (threads if "split" in op.attributes else 1), 1)
     # A left factor that is read across its rows is not the previous kernel's result.
     for index in (0, 1) if op.indexing.reads[0].strides[-1] != 1 else (1,):
         span = 0
         if following:
             low, high = following.indexing.reads[index].bounds(following.indexing.domain)
-            span = (high + 1 - low) * value_spec(following.operands[index]).dtype.itemsize
+            span = typical(high + 1 - low) * value_spec(following.operands[index]).dtype.itemsize
         yield from (index, min(ceil_div(span, steps), CACHE_LINE) if span <= L1_BYTES else 0)
 
 
@@ -63,9 +68,10 @@ class Prefetch(FunctionPass):
         for _, group in groupby(products, lambda op: noted_int(op, "phase")):
             phase = list(group)
             for op, following in zip(phase, [*phase[1:], None], strict=True):
-                if op.indexing.reads[0].nested:
+                if op.indexing.reads[0].nested or "strip" in op.attributes:
                     continue
                 if streams := [s for s in _own_streams(op) if s[1] <= CACHE_LINE]:
                     annotate(op, prefetch=tuple(chain(*streams)))
+                following = None if following and "strip" in following.attributes else following
                 if len(phase) > 1 and cycles(op) < HEAVY_CYCLES:
                     annotate(op, lookahead=tuple(_lookahead(op, following, threads)))

@@ -13,10 +13,17 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation, SSAValue
 
-from fluid.dialect.access import Access, Extents
-from fluid.dialect.attributes import noted_int, noted_ints, value_spec
+from fluid.dialect.access import Access
+from fluid.dialect.attributes import noted_dim, noted_int, noted_ints, value_spec
 from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp
-from fluid.transforms.costs import ceil_div
+from fluid.dialect.sizes import (
+    Dim,
+    Shape,
+    ceil_div,
+    highest,
+    quotient,
+    surely,
+)
 
 Split: TypeAlias = tuple[int, ...]
 # An earlier op, and the buffer through which it matters. Without one, all of it must be done.
@@ -26,29 +33,31 @@ Dependence: TypeAlias = tuple[Operation, SSAValue | None]
 class Share(NamedTuple):
     """Unit `u` stays within bytes `[u * unit_bytes, (u + 1) * unit_bytes)` of the buffer."""
 
-    unit_bytes: int
-    units: int
-    team: int = 0
+    unit_bytes: Dim
+    units: Dim
+    team: Dim = 0
 
 
-def _access_share(access: Access, domain: Extents, split: Split, itemsize: int) -> Share | None:
+def _access_share(access: Access, domain: Shape, split: Split, itemsize: int) -> Share | None:
     dim, granule = split
     low, high = access.bounds(tuple(1 if d == dim else n for d, n in enumerate(domain)))
-    if not access.is_linear or not 0 <= low <= high < access.strides[dim]:
+    if not access.is_linear or not (surely(low) and surely(access.strides[dim] - 1 - high)):
         return None
     return Share(access.strides[dim] * granule * itemsize, ceil_div(domain[dim], granule))
 
 
-def units(op: Operation, split: Split) -> int:
+def units(op: Operation, split: Split) -> Dim:
     return op.indexing.units(split) if isinstance(op, KernelOp) else 1
 
 
 def share(op: Operation, value: SSAValue, split: Split | None = None) -> Share | None:
     """The op's share of `value`, if its accesses to it all keep to one."""
     is_split = split is not None or "split" in op.attributes
-    if not is_split or not isinstance(op, KernelOp | CheckOp) or "library" in op.attributes:
+    if not is_split or not isinstance(op, KernelOp | CheckOp):
         return None
-    split, team = noted_ints(op, "split") if split is None else split, noted_int(op, "team")
+    if "library" in op.attributes or "strip" in op.attributes:
+        return None
+    split, team = noted_ints(op, "split") if split is None else split, noted_dim(op, "team")
     if not isinstance(op, KernelOp) or units(op, split) == 1:
         return Share(0, 1, team)
     itemsize = value_spec(value).dtype.itemsize
@@ -77,10 +86,13 @@ def adopted_splits(op: KernelOp, dependences: Sequence[Dependence]) -> Iterator[
             continue
         for dim in op.indexing.kept:
             mine = share(op, value, (dim, 1))
-            if mine and mine.units > 1 and theirs.unit_bytes % mine.unit_bytes == 0:
-                granule = theirs.unit_bytes // mine.unit_bytes
-                if granule % least_granule(op, dim) == 0 and granule < op.indexing.domain[dim]:
-                    yield dim, granule
+            if mine is None or mine.units == 1:
+                continue
+            granule = quotient(theirs.unit_bytes, mine.unit_bytes)
+            if not isinstance(granule, int) or granule % least_granule(op, dim):
+                continue
+            if 0 < granule < highest(op.indexing.domain[dim]):
+                yield dim, granule
 
 
 def are_aligned(

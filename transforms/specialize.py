@@ -1,4 +1,4 @@
-"""Fixing a program's named sizes."""
+"""Giving a program's named sizes values, or other names."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from xdsl.rewriter import Rewriter
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.operation import Builder, FluidOp, ssa
 from fluid.dialect.signature import Signature, retype
-from fluid.dialect.sizes import Size
+from fluid.dialect.sizes import Dim, Size, substitute
 from fluid.dialect.syntax import blaming
 
 
-def _substitute(setting: Any, sizes: Mapping[str, int]) -> Any:
+def _substitute(setting: Any, sizes: Mapping[str, Dim]) -> Any:
     if type(setting) is tuple:
         return tuple(_substitute(item, sizes) for item in setting)
-    return setting.substitute(sizes) if isinstance(setting, Size) else setting
+    return substitute(setting, sizes) if isinstance(setting, Size) else setting
 
 
-def specialize(function: FuncOp, sizes: Mapping[str, int]) -> None:
+def specialize(function: FuncOp, sizes: Mapping[str, Dim]) -> None:
     """Rebuilds each op, so that its type rule sees the actual sizes."""
     block = function.body.block
     for argument in block.args:

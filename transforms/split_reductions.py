@@ -2,21 +2,23 @@
 
 Threads never share a sum, so a reduction with few results would otherwise use one thread, and one
 down the columns of a tall matrix would walk memory against its grain. The blocks depend only on
-the shape, so the thread count still cannot change a result.
+the shape, and a sum's parts stay in f64, so it is still rounded only once.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.definition import Value
+from fluid.dialect.estimates import typical
 from fluid.dialect.operation import FluidOp
-from fluid.dialect.ops.reductions import REDUCTIONS, reduced_axes
+from fluid.dialect.ops.reductions import REDUCTIONS, reduce_sum, reduced_axes, wide_sum
 from fluid.dialect.ops.views import concat, narrow
-from fluid.dialect.sizes import Size
+from fluid.dialect.sizes import product
+from fluid.dialect.spec import F32
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.patterns import variables
 from fluid.transforms.rules import Rule, apply_rules
@@ -31,37 +33,34 @@ MIN_BLOCK_ROWS = 32
 
 
 def split(x: Value, op: FluidOp, result: Value) -> Value | None:
-    if any(isinstance(dim, Size) for dim in x.shape):
-        return None
-    shape, reduce = x.spec.fixed_shape, op.definition
-    axes = [axis for axis in reduced_axes(x.rank, **op.settings) if shape[axis] > 1]
-    if x.spec.size < LARGE_ELEMENTS or not axes:
+    shape, reduce = x.shape, op.definition
+    axes = [axis for axis in reduced_axes(x.rank, **op.settings) if shape[axis] != 1]
+    if typical(x.spec.elements) < LARGE_ELEMENTS or not axes:
         return None
     first, last = axes[0], axes[-1]
-    outer, length, inner = map(
-        math.prod, (shape[:first], shape[first : last + 1], shape[last + 1 :])
-    )
-    if outer >= ENOUGH_ROWS:
+    outer, length, inner = map(product, (shape[:first], shape[first : last + 1], shape[last + 1 :]))
+    if typical(outer) >= ENOUGH_ROWS:
         return None
-    if length != math.prod(shape[axis] for axis in axes):
+    part = partial(wide_sum if reduce is reduce_sum and x.dtype == F32 else reduce, keep_dim=True)
+    if length != product(shape[axis] for axis in axes):
         # Such as a channel's sum over a batch of images: each image's, and then theirs.
-        if result.spec.size >= BLOCK_ELEMENTS:
+        if typical(result.spec.elements) >= BLOCK_ELEMENTS:
             return None
-        each = reduce(x, dim=tuple(axes[1:]), keep_dim=True)
-        return reduce(each, dim=(first,)).reshape(result.shape)
-    wanted = max(BLOCK_ELEMENTS // inner, MIN_BLOCK_ROWS)
-    if length < 4 * wanted:
+        total = reduce(part(x, dim=tuple(axes[1:])), dim=(first,))
+        return total.astype(x.dtype).reshape(result.shape)
+    wanted = max(BLOCK_ELEMENTS // typical(inner), MIN_BLOCK_ROWS)
+    if typical(length) < 4 * wanted:
         return None
     # A block that divides the length lets the operand's producers fuse into the first reduction.
     block = next((n for n in range(wanted, wanted // 2, -1) if length % n == 0), wanted)
-    blocks, left = divmod(length, block)
+    blocks, left = length // block, length % block
     rows = x.reshape((outer, length, inner))
     head = narrow(rows, 1, 0, length - left) if left else rows
-    partial = reduce(head.reshape((outer, blocks, block, inner)), dim=(2,))
+    parts = part(head.reshape((outer, blocks, block, inner)), dim=(2,))
+    parts = parts.reshape((outer, blocks, inner))
     if left:
-        tail = reduce(narrow(rows, 1, length - left, length), dim=(1,), keep_dim=True)
-        partial = concat(partial, tail, axis=1)
-    return reduce(partial, dim=(1,)).reshape(result.shape)
+        parts = concat(parts, part(narrow(rows, 1, length - left, length), dim=(1,)), axis=1)
+    return reduce(parts, dim=(1,)).astype(x.dtype).reshape(result.shape)
 
 
 @dataclass(frozen=True)

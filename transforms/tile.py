@@ -10,21 +10,28 @@ from xdsl.dialects.func import FuncOp
 from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.bodies import element_bytes
 from fluid.dialect.cpus import Cpu
+from fluid.dialect.estimates import eventual, typical
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
+from fluid.dialect.sizes import (
+    Size,
+    ceil_div,
+    highest,
+    indicator,
+)
 from fluid.transforms import costs, gpu_tiles
-from fluid.transforms.costs import CACHE_LINE, DEPTH_BLOCK, L1_BYTES, LONG_DEPTH, LONG_SUM, ceil_div
+from fluid.transforms.costs import CACHE_LINE, DEPTH_BLOCK, L1_BYTES, LONG_DEPTH
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
 
 BLOCK_ROWS = 256
 BLOCK_BYTES = 256 << 10
+# Two units, each with a latency of four cycles.
+BUSY_SUMS = 8
 
 
 def tile_nest(op: NestOp, cpu: Cpu) -> None:
     lanes = cpu.vector_bytes // element_bytes(op)
-    along = costs.vector_loop_last(op, lanes)
-    steps = op.indexing.vectors(op.indexing.reduced, along, lanes)
-    annotate(op, lanes=(along, lanes), wide_sums=steps > LONG_SUM)
+    annotate(op, lanes=(costs.vector_loop_last(op, lanes), lanes))
 
 
 def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
@@ -35,30 +42,36 @@ def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     lanes = cpu.vector_bytes // itemsize
     annotate(op, lanes=(len(op.indexing.domain) - 2, lanes))
 
-    vectors = min(ceil_div(columns, lanes), cpu.tile_vectors)
+    vectors = min(ceil_div(highest(columns), lanes), cpu.tile_vectors)
     height = min(cpu.tile_rows * cpu.tile_vectors // vectors, 16)
     if costs.cycles(op) < costs.HEAVY_CYCLES:
         # A power of two divides the row blocks that threads carry from kernel to kernel.
         height = 1 << int(math.log2(height))
-    else:
+    elif isinstance(rows, int):
         height = ceil_div(rows, ceil_div(rows, height))
-    height, width = min(height, rows), vectors * lanes
+    height, width = min(height, highest(rows)), vectors * lanes
+    if isinstance(rows, Size):
+        # The rows that are left over go in the lowest tiles that keep the FMA units busy.
+        lower = (n for n in range(1, height) if height % n == 0 and n * vectors >= BUSY_SUMS)
+        annotate(op, edge_rows=next(lower, height))
 
-    # A block of a nested depth holds whole runs, which the innermost loop then takes one by one.
-    (run,) = op.indexing.reads[0].nested[:1] or (1,)
-    block_depth, wide = min(depth, max(DEPTH_BLOCK // run, 1) * run), depth > LONG_DEPTH
-    block_rows, block_columns = ceil_div(rows, height) * height, ceil_div(columns, width) * width
+    block_depth, has_runs = min(highest(depth), DEPTH_BLOCK), highest(depth) > DEPTH_BLOCK
+    block_rows = ceil_div(highest(rows), height) * height
+    block_columns = ceil_div(highest(columns), width) * width
     # The block of the left factor, and the partial sums, stay in the second-level cache.
-    if depth > block_depth or rows * depth * itemsize > 2 * BLOCK_BYTES:
+    if has_runs or highest(rows) * highest(depth) * itemsize > 2 * BLOCK_BYTES:
         block_rows = min(block_rows, ceil_div(BLOCK_ROWS, height) * height)
-    if depth > block_depth:
+    if has_runs or isinstance(columns, Size):
         block_columns = min(block_columns, BLOCK_BYTES // (BLOCK_ROWS * itemsize * width) * width)
+
+    stride = abs(eventual(rhs.strides[-1]))
     is_scattered = (
-        rhs.strides[-1] != width and block_depth * abs(rhs.strides[-1]) * itemsize > L1_BYTES
+        stride != width and min(typical(depth), block_depth) * stride * itemsize > L1_BYTES
     )
-    packs = rhs.strides[-2] != 1 or (is_scattered and rows >= 8 * height)
+    packs = rhs.strides[-2] != 1 or (is_scattered and typical(rows) >= 8 * height)
     packed = packs * width * ceil_div(block_depth, lanes) * lanes * itemsize
-    partials = (depth > block_depth) * block_rows * block_columns * (8 if wide else itemsize)
+    wide = indicator(depth - LONG_DEPTH)
+    partials = has_runs * block_rows * block_columns * (8 if wide else itemsize)
     annotate(
         op,
         tile=(height, width),

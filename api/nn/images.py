@@ -13,6 +13,7 @@ import numpy as np
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.tensors import Tensor
+from fluid.traced_sizes import as_dim, traced
 
 Sizes: TypeAlias = int | Sequence[int]
 
@@ -24,7 +25,7 @@ def per_axis(name: str, sizes: object, rank: int, least: int = 1) -> tuple[int, 
     if not is_valid or len(listed) not in (1, rank):
         each = f", or {rank} of them" if rank > 1 else ""
         raise ArgumentError(f"{name} is a whole number from {least} up{each}, not {sizes!r}")
-    return tuple(map(int, listed * (rank // len(listed))))
+    return tuple(traced(as_dim(n)) for n in listed * (rank // len(listed)))
 
 
 def pair(name: str, sizes: object, rank: int, least: int = 1) -> tuple[int, ...]:

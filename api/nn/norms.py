@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -12,11 +11,13 @@ from fluid import ufuncs
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import norms
+from fluid.dialect.sizes import product
 from fluid.dialect.spec import DType
 from fluid.nn.layers import weight_dtype
 from fluid.nn.module import Module
 from fluid.parameter import Buffer, Parameter, unique_name
 from fluid.tensors import Tensor, TensorLike, promote, tensor
+from fluid.traced_sizes import traced
 
 __all__ = [
     "BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "RMSNorm", "batch_norm", "group_norm",
@@ -117,7 +118,7 @@ def batch_norm(
     if not training:
         operands = (inputs, scale, shift, mean, variance)
         return Tensor(norms.batch_norm.results(*operands, epsilon=float(eps), is_test=True)[0])
-    if (count := math.prod((x.shape[0], *x.shape[2:]))) == 1:
+    if traced(count := product((inputs.shape[0], *inputs.shape[2:]))) == 1:
         raise ArgumentError(
             f"batch_norm: training needs more than one value per channel, but found {x.spec}"
         )
@@ -132,7 +133,7 @@ def batch_norm(
     y, mean, variance, *_ = norms.batch_norm.results(
         inputs, scale, shift, zeros, zeros, momentum=0.0, epsilon=float(eps)
     )
-    if kept and count:
+    if kept and traced(count):
         samples = inputs.full(count)
         for old, new in zip(kept, (mean, variance * (samples / (samples - 1))), strict=True):
             share = tensor(momentum, old.dtype)

@@ -12,12 +12,14 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.convolutions import pool2d
 from fluid.dialect.ops.reductions import reduce_mean, reduce_sum
 from fluid.dialect.ops.scalar import where
-from fluid.dialect.ops.windows import pad_last
+from fluid.dialect.ops.windows import at_most, pad_last
+from fluid.dialect.sizes import Dim, fixed, quotient
 from fluid.dialect.spec import I32
 from fluid.indexing import take_unchecked
 from fluid.nn.images import Sizes, on_images, pair
 from fluid.nn.module import Module
 from fluid.tensors import Tensor, TensorLike, promote, tensor
+from fluid.traced_sizes import traced
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d",
@@ -49,14 +51,12 @@ def _geometry(
     gaps = pair(f"{name}: dilation", dilation, rank)
     edges = pair(f"{name}: padding", padding, rank, least=0)
     paddings: list[int] = []
-    for length, n, step, gap, edge in zip(
-        images.spec.fixed_shape[2:], sizes, steps, gaps, edges, strict=True
-    ):
+    for length, n, step, gap, edge in zip(images.shape[2:], sizes, steps, gaps, edges, strict=True):
         if edge > n // 2:
             raise ArgumentError(f"{name}: padding {padding} is over half of kernel_size {size}")
-        room = length + 2 * edge - (n - 1) * gap - 1
-        extra = -room % step
-        paddings += [edge, edge + extra if ceil_mode and room + extra < length + edge else edge]
+        reach = (n - 1) * gap
+        extra = at_most((reach + 1 - length - 2 * edge) % step, step - 1)
+        paddings += [edge, min(edge + extra, reach) if ceil_mode else edge]
     return {"ksize": sizes, "strides": steps, "paddings": tuple(paddings), "dilations": gaps}
 
 
@@ -122,32 +122,33 @@ def _bins(length: int, count: int) -> list[range]:
     return [range(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
 
 
-def _side_by_side(images: Value, axis: int, count: int) -> tuple[Value, int]:
+def _side_by_side(images: Value, axis: int, count: int) -> tuple[Value, Dim]:
     """Lays out `count` bins of one width, and gives that. A short bin repeats its last element."""
-    length = images.spec.fixed_shape[axis]
+    if (exact := quotient(images.shape[axis], count)) is not None:
+        return images, exact
+    length = fixed(images.shape[axis])
     bins = _bins(length, count)
     width = max(map(len, bins))
-    if length % count:
-        places = [min(each.start + i, each[-1]) for each in bins for i in range(width)]
-        images = take_unchecked(images, tensor(places, I32).node, axis)
-    return images, width
+    places = [min(each.start + i, each[-1]) for each in bins for i in range(width)]
+    return take_unchecked(images, tensor(places, I32).node, axis), width
 
 
 def _adaptive_max(images: Value, counts: Sequence[int]) -> Value:
     images, height = _side_by_side(images, 2, counts[0])
     images, width = _side_by_side(images, 3, counts[1])
-    return pool2d(images, pooling_type="max", ksize=(height, width), strides=(height, width))
+    size = fixed(height), fixed(width)
+    return pool2d(images, pooling_type="max", ksize=size, strides=size)
 
 
 def _adaptive_mean(images: Value, counts: Sequence[int]) -> Value:
-    (batch, channels, *lengths), (rows, columns) = images.spec.fixed_shape, counts
+    (batch, channels, *lengths), (rows, columns) = images.shape, counts
     images, height = _side_by_side(images, 2, rows)
     images, width = _side_by_side(images, 3, columns)
     bins = images.reshape((batch, channels, rows, height, columns, width))
     if lengths[0] % rows == lengths[1] % columns == 0:
         return reduce_mean(bins, dim=(3, 5))
     tall, wide = (
-        tensor([[i < len(each) for i in range(most)] for each in _bins(length, count)]).node
+        tensor([[i < len(each) for i in range(most)] for each in _bins(fixed(length), count)]).node
         for length, count, most in zip(lengths, counts, (height, width), strict=True)
     )
     is_real = tall.reshape((rows, height, 1, 1)) & wide
@@ -162,7 +163,7 @@ def _adaptive_pool(
 
     def function(x: TensorLike, output_size: OutputSize) -> Tensor:
         def pool(images: Value) -> Value:
-            lengths = images.spec.fixed_shape[-rank:]
+            lengths = tuple(map(traced, images.shape[-rank:]))
             if 0 in lengths:
                 raise ArgumentError(f"{name}: {images.spec} has nothing to pool")
             sizes: object = lengths if output_size is None else output_size

@@ -11,45 +11,46 @@ import numpy as np
 from fluid import functions, padding, ufuncs
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.windows import pad_last
-from fluid.dialect.spec import I32, Array
+from fluid.dialect.sizes import quotient
+from fluid.dialect.spec import F32, F64, I32
 from fluid.indexing import take_unchecked
 from fluid.nn.images import Sizes, per_axis
 from fluid.nn.module import Module
 from fluid.tensors import Tensor, TensorLike, promote, tensor
+from fluid.traced_sizes import as_dim
 
 __all__ = ["Upsample", "interpolate", "pad"]
 
 Factors: TypeAlias = float | Sequence[float]
+
+# Up to this factor, positions that are found in f32 are the exact ones.
+MOST_REPEATS = 40
 
 _NEAREST = ("nearest", "nearest-exact")
 _LINEAR_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3}
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _at(x: Tensor, places: Array, axis: int) -> Tensor:
-    # A list is a constant of the program, where an array would be watched for changes.
-    return Tensor(take_unchecked(x.node, tensor(places.tolist(), I32).node, axis))
+def _at(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    places = functions.minimum(places, x.shape[axis] - 1)
+    return Tensor(take_unchecked(x.node, places.node, axis))
 
 
-def _nearest(x: Tensor, axis: int, size: int, step: float, offset: float) -> Tensor:
-    length = x.shape[axis]
+def _nearest(x: Tensor, axis: int, size: int, step: Tensor, offset: float) -> Tensor:
     # PyTorch finds these in f32, which decides the positions that fall on a boundary.
-    exact = (np.arange(size, dtype=np.float32) + np.float32(offset)) * np.float32(step)
-    places = np.minimum(exact.astype(int), length - 1)
-    if np.array_equal(places, np.arange(length).repeat(size // length)):
-        return functions.repeat(x, size // length, axis)
-    return _at(x, places, axis)
+    exact = (functions.arange(size, dtype=F32) + offset) * step.astype(F32)
+    return _at(x, exact.astype(I32), axis)
 
 
-def _linear(x: Tensor, axis: int, size: int, step: float, align_corners: bool) -> Tensor:
-    last = x.shape[axis] - 1
+def _linear(x: Tensor, axis: int, size: int, step: Tensor, align_corners: bool) -> Tensor:
+    last, places = x.shape[axis] - 1, functions.arange(size, dtype=F64)
     if align_corners:
-        exact = np.linspace(0, last, size)
+        exact = places * last / functions.maximum(tensor(size - 1), 1)
     else:
-        exact = np.clip((np.arange(size) + 0.5) * step - 0.5, 0, last)
-    below = exact.astype(int)
-    share = tensor((exact - below).tolist(), x.dtype).reshape(size, *(1,) * (x.ndim - axis - 1))
-    return _at(x, below, axis) * (1 - share) + _at(x, np.minimum(below + 1, last), axis) * share
+        exact = ((places + 0.5) * step - 0.5).clip(0, last)
+    below = exact.astype(I32)
+    share = (exact - below).astype(x.dtype).reshape(size, *(1,) * (x.ndim - axis - 1))
+    return _at(x, below, axis) * (1 - share) + _at(x, below + 1, axis) * share
 
 
 def _factors(factors: object, rank: int) -> list[float]:
@@ -92,18 +93,25 @@ def interpolate(
         sizes = per_axis("interpolate: size", size, len(lengths))
     else:
         factors = _factors(scale_factor, len(lengths))
-        sizes = tuple(int(n * factor) for n, factor in zip(lengths, factors, strict=True))
+        pairs = zip(lengths, factors, strict=True)
+        sizes = tuple(n * int(f) if f.is_integer() else int(n * f) for n, f in pairs)
     if 0 in lengths + sizes:
         raise ArgumentError(f"interpolate: cannot resize {x.spec} to {list(sizes)}")
     keeps_factors = scale_factor is not None and not recompute_scale_factor
     for axis, (length, wanted) in enumerate(zip(lengths, sizes, strict=True), start=2):
-        if wanted == length:
+        # Only what holds for every value of a named size may choose the way.
+        if (times := quotient(as_dim(wanted), as_dim(length))) == 1:
             continue
-        step = 1 / factors[axis - 2] if keeps_factors else length / wanted
-        if mode in _NEAREST:
-            x = _nearest(x, axis, wanted, step, offset=0.5 if mode == "nearest-exact" else 0)
+        if keeps_factors and factors[axis - 2] != times:
+            times, step = None, tensor(1 / factors[axis - 2])
         else:
+            step = tensor(length, F64) / wanted
+        if mode not in _NEAREST:
             x = _linear(x, axis, wanted, step, bool(align_corners))
+        elif isinstance(times, int) and times <= MOST_REPEATS:
+            x = functions.repeat(x, times, axis)
+        else:
+            x = _nearest(x, axis, wanted, step, offset=0.5 if mode == "nearest-exact" else 0)
     return x
 
 

@@ -12,6 +12,10 @@ typedef struct fluid_pool {
 // Callbacks into the host, for programs that have such ops.
 typedef struct fluid_host fluid_host;
 
+// `sizes` has the program's named sizes, in the order of their names. This gives the bytes of the
+// workspace for them, or -1 if the code does not hold for those sizes.
+typedef int64_t fluid_measure(const int64_t *sizes, int threads);
+
 // Feeds and fetches are row-major. The workspace is aligned to 64 bytes, and holds the arena and
 // then one scratch area for each thread. A null pool means one thread. Returns 0, or the number of
 // the check that failed, in which case no state was written.

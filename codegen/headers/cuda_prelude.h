@@ -2,6 +2,7 @@
 #include <string.h>
 
 #define INLINE static __device__ __forceinline__
+#define ANYWHERE static __host__ __device__ __forceinline__
 #define KERNEL static __device__ __noinline__
 #define UNROLL _Pragma("unroll")
 #define LIBM(function) function
@@ -68,6 +69,7 @@ INLINE bool has_failed(const int32_t *failures, int checks) {
 template <typename... Parameters, typename... Arguments>
 static int launch(const fluid_pool *pool, unsigned blocks, void (*kernel)(Parameters...),
                   Arguments... arguments) {
+    if (!blocks) return 0;
     cudaLaunchConfig_t configuration = {};
     configuration.gridDim = dim3(blocks);
     configuration.blockDim = dim3(FLUID_BLOCK_THREADS);

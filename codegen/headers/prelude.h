@@ -1,6 +1,7 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#define ANYWHERE INLINE
 #define KERNEL static __attribute__((noinline))
 #define LINKED __attribute__((noinline, visibility("hidden")))
 #define LIBM(function) __builtin_##function

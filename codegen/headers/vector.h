@@ -46,6 +46,17 @@ INLINE $v exchange_$v($v x, int bit) {
     return SHUFFLE($m, x, x, $each{(# ^ 8) % $lanes});
 }
 
+INLINE $wide widen_$v($v x, int high) {
+    $half part;
+    memcpy(&part, (const $s *)&x + high * $lanes / 2, sizeof part);
+    return CONVERT($wide, part);
+}
+
+INLINE $v join_$v($wide low, $wide high) {
+    const $half parts[] = {CONVERT($half, low), CONVERT($half, high)};
+    return load_$v((const $s *)parts);
+}
+
 // A chunk is 16 bytes: shuffles within chunks, and of whole chunks, are the cheap ones.
 INLINE $v zip_in_chunks_$v($v a, $v b, int high) {
     enum { C = 16 / sizeof($s) };

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fluid.dialect.conditions import assume
 from fluid.dialect.definition import primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.sizes import Dim, Shape, Size
@@ -35,9 +36,13 @@ class Dense(NamedTuple):
 @primitive
 def fill_constant(*, value: Number, shape: Shape = (), dtype: DType = F32) -> Spec:
     """One value in every element."""
-    if dtype.kind == "i" and not isinstance(value, Size):
+    if dtype.kind == "i":
         limits = np.iinfo(dtype)
-        if not limits.min <= value <= limits.max or value != int(value):
+        if isinstance(value, Size):
+            fits = assume(limits.max - value) and assume(value - limits.min)
+        else:
+            fits = limits.min <= value <= limits.max and value == int(value)
+        if not fits:
             raise ArgumentError(f"{value} does not fit in {DTYPE_NAMES[dtype]}")
     return Spec(shape, dtype)
 
@@ -56,7 +61,9 @@ def constant(*, value: Dense) -> Spec:
 @primitive
 def iota(*, size: Dim, dtype: DType = I64) -> Spec:
     """0, 1, ..., size - 1."""
-    return Spec((size,), common_dtype(Spec((), dtype), kinds="i"))
+    if not assume(np.iinfo(common_dtype(Spec((), dtype), kinds="i")).max + 1 - size):
+        raise ArgumentError(f"{size - 1} does not fit in {DTYPE_NAMES[dtype]}")
+    return Spec((size,), dtype)
 
 
 @primitive

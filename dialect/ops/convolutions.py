@@ -9,17 +9,21 @@ import math
 from typing import Any
 
 from fluid.dialect.access import Extents
+from fluid.dialect.conditions import assume
 from fluid.dialect.definition import Value, composite
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.constants import iota
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_max, reduce_min, reduce_sum
 from fluid.dialect.ops.scalar import equal, isnan, where
-from fluid.dialect.ops.views import slice, spread, transpose
-from fluid.dialect.ops.windows import fold, image_paddings, pad_last, unfold
+from fluid.dialect.ops.views import innermost, slice, spread, transpose
+from fluid.dialect.ops.windows import at_most, fold, image_paddings, pad_last, unfold
+from fluid.dialect.sizes import Dim, Shape, surely
 from fluid.dialect.spec import I32, common_dtype
 
 _IMAGE_AXES, _WINDOW_AXES = (2, 3), (4, 5)
+# An image with fewer, such as a model's input, is read as it lies.
+MANY_CHANNELS = 8
 
 
 def _check(x: Value, w: Value, groups: int, *pairs: Extents, is_transposed: bool = False) -> None:
@@ -43,6 +47,8 @@ def _grouped_windows(
         pad_last(x, image_paddings(paddings)),
         w.spec.fixed_shape,
     )
+    if groups > 1 or channels >= MANY_CHANNELS:
+        padded = innermost(padded, axis=1)
     windows = unfold(
         padded, axes=_IMAGE_AXES, sizes=(height, width), steps=strides, dilations=dilations
     )
@@ -64,7 +70,7 @@ def conv2d(
     out, channels, *size = w.spec.fixed_shape
     filters = w.reshape((1, groups, out // groups, channels, 1, 1, *size))
     y = contract(
-        _grouped_windows(x, w, strides, paddings, dilations, groups), filters, dim=(3, 6, 7)
+        _grouped_windows(x, w, strides, paddings, dilations, groups), filters, dim=(6, 7, 3)
     )
     return y.reshape((x.shape[0], out, *y.shape[3:]))
 
@@ -78,7 +84,7 @@ def _filter_gradient(
     dilations: Extents,
     groups: int,
 ) -> Value:
-    batch, out, *size = g.spec.fixed_shape
+    batch, out, *size = g.shape
     g = g.reshape((batch, groups, out // groups, 1, *size, 1, 1))
     windows = _grouped_windows(x, w, strides, paddings, dilations, groups)
     return contract(windows, g, dim=(0, 4, 5)).reshape(w.shape)
@@ -93,7 +99,7 @@ def _conv2d_gradient(index: int, g: Value, y: Value, x: Value, w: Value, **setti
     if index == 1:
         return _filter_gradient(x, w, g, **settings)
     edges = image_paddings(settings["paddings"])
-    padded = (n + sum(edges[2 * i : 2 * i + 2]) for i, n in enumerate(x.spec.fixed_shape[2:]))
+    padded = (n + sum(edges[2 * i : 2 * i + 2]) for i, n in enumerate(x.shape[2:]))
     steps = zip(padded, _spans(w, settings["dilations"]), settings["strides"], strict=True)
     unread = tuple((n - span) % stride for n, span, stride in steps)
     return conv2d_transpose(g, w, output_padding=unread, **settings)
@@ -108,32 +114,32 @@ def conv2d_transpose(
     paddings: tuple[int, ...] = (0, 0),
     dilations: tuple[int, ...] = (1, 1),
     groups: int = 1,
-    output_padding: tuple[int, ...] = (0, 0),
+    output_padding: Shape = (0, 0),
 ) -> Value:
     """The gradient of `conv2d` for its image. The filter is [in, out / groups, height, width].
 
     It is one plain convolution, with a set of output channels for each position within a stride.
     """
     _check(x, w, groups, strides, dilations, is_transposed=True)
-    if len(output_padding) != 2 or min(output_padding) < 0:
+    if len(output_padding) != 2 or not all(map(assume, output_padding)):
         raise ArgumentError(f"output_padding is two numbers, not negative: {list(output_padding)}")
     spans, edges = _spans(w, dilations), image_paddings(paddings)
     borders: list[int] = []
-    crops: list[int] = []
+    starts: list[int] = []
+    ends: list[Dim] = []
     gaps = []
     for i, (axis, stride, span) in enumerate(zip(_IMAGE_AXES, strides, spans, strict=True)):
         if stride > 1:
-            w = spread(w, axis, range(0, span, dilations[i]), span + -span % stride)
+            w = spread(w, axis, 0, dilations[i], span + -span % stride)
         gaps.append(dilations[i] if stride == 1 else 1)
-        length, reach = x.spec.fixed_shape[axis], (span - 1) // stride
-        start, end = (
-            edges[2 * i],
-            (length - 1) * stride + span + output_padding[i] - edges[2 * i + 1],
-        )
-        if end <= start:
+        length, reach, start = x.shape[axis], (span - 1) // stride, edges[2 * i]
+        last = span - stride - edges[2 * i + 1]
+        if not assume((size := length * stride + last + output_padding[i] - start) - 1):
             raise ArgumentError(f"paddings {list(paddings)} leave nothing of axis {axis}")
-        borders += [reach - start // stride, -(-end // stride) - length]
-        crops += [-(start % stride), -(-end % stride)]
+        extra = at_most(output_padding[i], stride - 1)
+        borders += [reach - start // stride, -(-(last + extra) // stride)]
+        starts.append(start % stride)
+        ends.append(starts[-1] + size)
     inputs, outputs, height, width = w.spec.fixed_shape
     (down, across), batch = strides, x.shape[0]
     taps = height // down, width // across
@@ -142,21 +148,19 @@ def conv2d_transpose(
     w = transpose(w, axis=(0, 4, 6, 2, 1, 3, 5))
     w = w.reshape((groups * down * across * outputs, inputs // groups, *taps))
     y = conv2d(pad_last(x, tuple(borders)), w, dilations=tuple(gaps), groups=groups)
-    rows, columns = y.spec.fixed_shape[2:]
+    rows, columns = y.shape[2:]
     y = y.reshape((batch, groups, down, across, outputs, rows, columns))
     y = transpose(y, axis=(0, 1, 4, 5, 2, 6, 3))
-    return pad_last(
-        y.reshape((batch, groups * outputs, rows * down, columns * across)), tuple(crops)
-    )
+    y = y.reshape((batch, groups * outputs, rows * down, columns * across))
+    return slice(y, axes=_IMAGE_AXES, starts=tuple(starts), ends=tuple(ends))
 
 
 @conv2d_transpose.gradient
 def _conv2d_transpose_gradient(
-    index: int, g: Value, y: Value, x: Value, w: Value, *, output_padding: Extents, **settings: Any
+    index: int, g: Value, y: Value, x: Value, w: Value, *, output_padding: Shape, **settings: Any
 ) -> Any:
-    if any(
-        extra >= stride for extra, stride in zip(output_padding, settings["strides"], strict=True)
-    ):
+    extras = zip(output_padding, settings["strides"], strict=True)
+    if any(surely(extra - stride) for extra, stride in extras):
         return NotImplemented
     return _filter_gradient(g, w, x, **settings) if index else conv2d(g, w, **settings)
 
@@ -178,8 +182,10 @@ def _pool_windows(
         raise ArgumentError(f"expected an image of rank 4 and pairs of sizes, but found {x.spec}")
     x = pad_last(x, image_paddings(paddings), fill)
     if ceil_mode:
-        axes = zip(x.spec.fixed_shape[2:], ksize, strides, dilations, strict=True)
-        down, across = (((size - 1) * gap + 1 - n) % step for n, size, step, gap in axes)
+        axes = zip(x.shape[2:], ksize, strides, dilations, strict=True)
+        down, across = (
+            at_most(((size - 1) * gap + 1 - n) % step, step - 1) for n, size, step, gap in axes
+        )
         x = pad_last(x, (0, down, 0, across), beyond)
     return x, unfold(x, axes=_IMAGE_AXES, sizes=ksize, steps=strides, dilations=dilations)
 
@@ -240,5 +246,5 @@ def _pool2d_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) 
     chosen = transpose(where(equal(first, cells), g, 0), axis=beside)
     folded = fold(chosen, padded.shape, _IMAGE_AXES, settings["strides"], settings["dilations"])
     top, _, left, _ = image_paddings(settings["paddings"])
-    height, width = x.spec.fixed_shape[2:]
+    height, width = x.shape[2:]
     return slice(folded, axes=_IMAGE_AXES, starts=(top, left), ends=(top + height, left + width))

@@ -8,11 +8,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from fluid.dialect.conditions import assume
 from fluid.dialect.definition import Value, composite, primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.reductions import sum_to
-from fluid.dialect.sizes import Dim, Shape, fixed
-from fluid.dialect.spec import F32, F64, Array, Spec, axis_index, broadcast, common_dtype, with_dim
+from fluid.dialect.ops.views import narrow
+from fluid.dialect.sizes import Dim, Shape, indicator
+from fluid.dialect.spec import (
+    F32,
+    F64,
+    Array,
+    DType,
+    Spec,
+    axis_index,
+    broadcast,
+    common_dtype,
+    with_dim,
+)
 
 # Added one by one, more f32 terms than this could drift by over 1e-5.
 LONGEST_F32_SCATTER = 1024
@@ -30,8 +42,10 @@ def _joint_shape(x: Spec, index: Spec, axis: int) -> Shape:
 def take_along_axis(x: Spec, index: Spec, *, axis: int) -> Spec:
     """NumPy's function of this name. The operands broadcast along the other axes."""
     shape = _joint_shape(x, index, axis)
-    if x.shape[axis] == 0 and 0 not in shape:
+    if not assume(x.shape[axis] - 1) and 0 not in shape:
         raise ArgumentError(f"{x} has nothing to take along axis {axis}")
+    # Whoever computed the index for a named size took it that 32 bits would do.
+    assume(np.iinfo(index.dtype).max - x.shape[axis])
     return Spec(shape, x.dtype)
 
 
@@ -54,7 +68,7 @@ def scatter_in_order(updates: Spec, index: Spec, *, axis: int, size: Dim) -> Spe
     """`scatter_add` in the updates' own type, one update after another."""
     if _joint_shape(updates, index, axis) != updates.shape:
         raise ArgumentError(f"the index {index} does not have one position for each of {updates}")
-    if size == 0 and 0 not in updates.shape:
+    if not assume(size - 1) and 0 not in updates.shape:
         raise ArgumentError(f"there is nowhere to add {updates}")
     axis = axis_index(axis, len(updates.shape))
     return Spec(with_dim(updates.shape, axis, size), common_dtype(updates, kinds="fi"))
@@ -77,9 +91,17 @@ def scatter_add(updates: Value, index: Value, *, axis: int, size: Dim) -> Value:
 
     The index broadcasts to the updates along the other axes. It undoes `take_along_axis`.
     """
-    length = fixed(updates.shape[axis_index(axis, updates.rank)])
-    wide = F64 if updates.dtype == F32 and length > LONGEST_F32_SCATTER else updates.dtype
-    return scatter_in_order(updates.astype(wide), index, axis=axis, size=size).astype(updates.dtype)
+    length = updates.shape[axis_index(axis, updates.rank)]
+    wide = length * indicator(length - LONGEST_F32_SCATTER) if updates.dtype == F32 else 0
+
+    def scattered(count: Dim, dtype: DType) -> Value:
+        x, at = (v if count == length else narrow(v, axis, 0, count) for v in (updates, index))
+        return scatter_in_order(x.astype(dtype), at, axis=axis, size=size).astype(updates.dtype)
+
+    if isinstance(wide, int):
+        return scattered(length, F64 if wide else updates.dtype)
+    # At run time, one of the two has nothing to add.
+    return scattered(wide, F64) + scattered(length - wide, F32)
 
 
 def _scatter_gradient(

@@ -90,7 +90,10 @@ def _matmul_gradient(
 
 @primitive
 def contract(x: Spec, y: Spec, *, dim: tuple[int, ...]) -> Spec:
-    """`reduce_sum(x * y, dim)` for operands of one rank, without ever holding `x * y`."""
+    """`reduce_sum(x * y, dim)` for operands of one rank, without ever holding `x * y`.
+
+    Terms are added in the order of `dim`, whose last axis changes fastest.
+    """
     if len(x.shape) != len(y.shape):
         raise ArgumentError(f"{x} and {y} differ in rank")
     shape, axes = broadcast(x.shape, y.shape), axis_indices(dim, len(x.shape))

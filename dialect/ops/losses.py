@@ -11,7 +11,7 @@ from fluid.dialect.ops.constants import iota
 from fluid.dialect.ops.reductions import reduce_any
 from fluid.dialect.ops.scalar import equal, exp, log, not_equal, where
 from fluid.dialect.ops.views import require
-from fluid.dialect.spec import I32, I64, axis_index, common_dtype, with_dim
+from fluid.dialect.spec import axis_index, common_dtype, position_dtype, with_dim
 
 
 def _hard_labels(logits: Value, label: Value, axis: int, ignore_index: int) -> tuple[Value, Value]:
@@ -28,7 +28,7 @@ def _hard_labels(logits: Value, label: Value, axis: int, ignore_index: int) -> t
     outside = counted & ((label < 0) | (label >= label.full(classes)))
     label = require(label, reduce_any(outside), message=f"labels must lie in [0, {classes})")
     # 64-bit labels would halve the lanes of the kernel that reads the logits.
-    narrow = I32 if isinstance(classes, int) and classes < 1 << 31 else I64
+    narrow = position_dtype(classes)
     label = where(counted, label, -1).astype(narrow).reshape(rows)
     numbers = label.make(iota, size=classes, dtype=narrow)
     return equal(numbers.reshape(with_dim((1,) * logits.rank, axis, classes)), label), label < 0

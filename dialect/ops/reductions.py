@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fluid.dialect.definition import DEFINITIONS, Definition, Value, composite
+from fluid.dialect.conditions import assume
+from fluid.dialect.definition import DEFINITIONS, Definition, Value, composite, primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.sizes import Shape, product
 from fluid.dialect.spec import F32, F64, Array, Spec, axis_indices, common_dtype
@@ -32,7 +33,7 @@ def reduction(
         x: Spec, *, dim: tuple[int, ...] = (), keep_dim: bool = False, reduce_all: bool = False
     ) -> Spec:
         axes = reduced_axes(len(x.shape), dim, reduce_all)
-        if ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
+        if ufunc.identity is None and not all(assume(x.shape[axis] - 1) for axis in axes):
             raise ArgumentError(f"{x} has no elements along axes {list(axes)}")
         dropped = tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes)
         dtype = common_dtype(x, kinds="".join(scalar))
@@ -92,6 +93,23 @@ reduce_any = reduction("reduce_any", np.logical_or, b="arith.ori")
 reduce_all = reduction("reduce_all", np.logical_and, b="arith.andi")
 
 REDUCTIONS = (reduce_sum, reduce_prod, reduce_max, reduce_min, reduce_any, reduce_all)
+
+
+@primitive
+def wide_sum(x: Spec, *, dim: tuple[int, ...] = (), keep_dim: bool = False) -> Spec:
+    """`reduce_sum` of floats as f64, before it is rounded. A split sum's parts are such."""
+    common_dtype(x, kinds="f")
+    return Spec(reduce_sum.rule(x, dim=dim, keep_dim=keep_dim).shape, F64)
+
+
+wide_sum.scalar = reduce_sum.scalar
+wide_sum.meaning(lambda x, **settings: reduce_sum.evaluate([x.astype(F64)], settings)[0])
+
+
+@wide_sum.gradient
+def _wide_sum_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Value:
+    kept = _kept(x.shape, reduced_axes(x.rank, **settings))
+    return g.astype(x.dtype).reshape(kept).expand(x.shape)
 
 
 @composite

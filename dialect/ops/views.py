@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import builtins
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fluid.dialect.access import Access, Extents
+from fluid.dialect.conditions import assume
 from fluid.dialect.definition import Value, primitive
 from fluid.dialect.errors import ArgumentError, IndexRangeError
+from fluid.dialect.estimates import eventual
 from fluid.dialect.ops.reductions import reduce_sum, sum_to
-from fluid.dialect.sizes import Dim, Shape, fixed, product, quotient
+from fluid.dialect.sizes import Dim, Shape, Size, ceil_div, product, quotient
 from fluid.dialect.spec import (
     BOOL,
     Array,
@@ -24,6 +26,9 @@ from fluid.dialect.spec import (
     spec_of,
     with_dim,
 )
+
+# On an axis of named size, a slice's bound from here on means the end.
+TO_THE_END = (1 << 31) - 1
 
 
 @primitive
@@ -77,77 +82,102 @@ expand.gradient(lambda index, g, y, x, *, shape: sum_to(g, x.shape))
 expand.view(lambda access, *_, shape: access.broadcast(len(shape)))
 
 
+class Picked(NamedTuple):
+    """The positions that a slice takes from an axis."""
+
+    start: Dim
+    length: Dim
+    step: int
+
+
+def _picked(length: Dim, start: Dim, end: Dim, step: int) -> Picked:
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def place(bound: Dim) -> Dim:
+        if isinstance(bound, int) and isinstance(length, Size) and abs(bound) >= TO_THE_END:
+            assume(abs(bound) - 1 - length)
+            return high if bound > 0 else low
+        is_from_end = eventual(bound) < 0
+        assume(-bound - 1 if is_from_end else bound)
+        bound += length * is_from_end
+        return low if not assume(bound - low) else high if not assume(high - bound) else bound
+
+    first, last = place(start), place(end)
+    count = ceil_div(last - first if step > 0 else first - last, abs(step))
+    return Picked(first, count if assume(count) else 0, step)
+
+
 def _ranges(
-    shape: Shape, axes: Extents, starts: Extents, ends: Extents, strides: Extents
-) -> dict[int, range]:
+    shape: Shape, axes: Extents, starts: Shape, ends: Shape, strides: Extents
+) -> dict[int, Picked]:
     strides = strides or (1,) * len(axes)
     if not len(axes) == len(starts) == len(ends) == len(strides):
         raise ArgumentError("axes, starts, ends and strides differ in length")
     if 0 in strides:
         raise ArgumentError("a stride is 0")
     bounds = zip(axis_indices(axes, len(shape)), starts, ends, strides, strict=True)
-    return {axis: range(fixed(shape[axis]))[start:end:step] for axis, start, end, step in bounds}
+    return {axis: _picked(shape[axis], start, end, step) for axis, start, end, step in bounds}
 
 
 @primitive
 def slice(
-    x: Spec,
-    *,
-    axes: tuple[int, ...],
-    starts: tuple[int, ...],
-    ends: tuple[int, ...],
-    strides: tuple[int, ...] = (),
+    x: Spec, *, axes: tuple[int, ...], starts: Shape, ends: Shape, strides: tuple[int, ...] = ()
 ) -> Spec:
-    """Python's `start:end:stride` along each of `axes`."""
+    """Python's `start:end:stride` along each of `axes`.
+
+    Where named sizes could clip a bound, code for named sizes has the condition that they do not.
+    """
     ranges = _ranges(x.shape, axes, starts, ends, strides)
-    return Spec(tuple(len(ranges[a]) if a in ranges else n for a, n in enumerate(x.shape)), x.dtype)
+    shape = (ranges[axis].length if axis in ranges else n for axis, n in enumerate(x.shape))
+    return Spec(tuple(shape), x.dtype)
 
 
 @slice.meaning
-def _slice(x: Array, **settings: Extents) -> Array:
-    for axis, picked in _ranges(x.shape, **settings).items():
-        # A range's -1 lies before the first element, where a slice's is the last.
-        cut = builtins.slice(picked.start, None if picked.stop < 0 else picked.stop, picked.step)
-        x = x[(builtins.slice(None),) * axis + (cut if picked else builtins.slice(0),)]
+def _slice(x: Array, **settings: Any) -> Array:
+    for axis, (start, length, step) in _ranges(x.shape, **settings).items():
+        before = (builtins.slice(None),) * axis
+        x = x[(*before, builtins.slice(start, None, step))][(*before, builtins.slice(length))]
     return x
 
 
 @slice.view
-def _slice_view(access: Access, shape: Extents, _: Extents, **settings: Extents) -> Access:
+def _slice_view(access: Access, shape: Shape, _: Shape, **settings: Any) -> Access:
     strides, offset = list(access.strides), access.offset
     for axis, picked in _ranges(shape, **settings).items():
         offset += picked.start * strides[axis]
-        strides[axis] *= picked.step * (len(picked) != 1)
+        strides[axis] *= picked.step * (picked.length != 1)
     return access._replace(strides=tuple(strides), offset=offset)
 
 
 @slice.gradient
-def _slice_gradient(index: int, g: Value, y: Value, x: Value, **settings: Extents) -> Value | None:
+def _slice_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Value | None:
     if 0 in g.shape:
         return None
-    for axis, picked in _ranges(x.shape, **settings).items():
-        if picked.step < 0:
-            g = slice(g, axes=(axis,), starts=(-1,), ends=(-len(picked) - 1,), strides=(-1,))
-            picked = picked[::-1]
-        g = spread(g, axis, picked, fixed(x.shape[axis]))
+    for axis, (start, length, step) in _ranges(x.shape, **settings).items():
+        if step < 0:
+            g, start, step = reverse(g, axis), start + (length - 1) * step, -step
+        g = spread(g, axis, start, step, x.shape[axis])
     return g
 
 
-def spread(x: Value, axis: int, places: range, length: int) -> Value:
-    """Zeros of `length` along `axis`, with `x` at the rising `places`."""
-    if places.step > 1 and len(places) > 1:
+def spread(x: Value, axis: int, start: Dim, step: int, length: Dim) -> Value:
+    """Zeros of `length` along `axis`, with `x` at every `step` places from `start`."""
+    if step > 1 and (count := x.shape[axis]) != 1:
         column = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
-        spaced = _pad(column, axis + 1, 0, places.step - 1)
-        spaced = spaced.reshape(with_dim(x.shape, axis, len(places) * places.step))
-        x = narrow(spaced, axis, 0, places[-1] - places[0] + 1)
-    return _pad(x, axis, places[0], length - places[-1] - 1)
+        spaced = _pad(column, axis + 1, 0, step - 1).reshape(with_dim(x.shape, axis, count * step))
+        x = narrow(spaced, axis, 0, (count - 1) * step + 1)
+    return _pad(x, axis, start, length - start - x.shape[axis])
 
 
-def narrow(x: Value, axis: int, start: int, end: int) -> Value:
+def narrow(x: Value, axis: int, start: Dim, end: Dim) -> Value:
     return slice(x, axes=(axis,), starts=(start,), ends=(end,))
 
 
-def _pad(x: Value, axis: int, before: int, after: int) -> Value:
+def reverse(x: Value, axis: int) -> Value:
+    return slice(x, axes=(axis,), starts=(-1,), ends=(-x.shape[axis] - 1,), strides=(-1,))
+
+
+def _pad(x: Value, axis: int, before: Dim, after: Dim) -> Value:
     head, tail = ([x.full(0, with_dim(x.shape, axis, n))] if n else [] for n in (before, after))
     return concat(*head, x, *tail, axis=axis) if before or after else x
 
@@ -171,8 +201,8 @@ concat.meaning(lambda *arrays, axis: np.concatenate(arrays, axis))
 
 @concat.gradient
 def _concat_gradient(index: int, g: Value, y: Value, *pieces: Value, axis: int) -> Value:
-    start = sum(fixed(x.shape[axis]) for x in pieces[:index])
-    return narrow(g, axis, start, start + fixed(pieces[index].shape[axis]))
+    start = sum(x.shape[axis] for x in pieces[:index])
+    return narrow(g, axis, start, start + pieces[index].shape[axis])
 
 
 @primitive
@@ -187,7 +217,7 @@ repeat.meaning(lambda x, *, repeats: np.repeat(x, repeats))
 
 
 @repeat.view
-def _repeat_view(access: Access, shape: Extents, _: Extents, *, repeats: Extents) -> Access | None:
+def _repeat_view(access: Access, shape: Shape, _: Shape, *, repeats: Extents) -> Access | None:
     if access != Access.contiguous(shape):
         return None
     return Access.contiguous((sum(repeats),))._replace(sections=tuple(accumulate(repeats)))
@@ -209,6 +239,28 @@ def stop_gradient(x: Spec) -> Spec:
 
 stop_gradient.meaning(lambda x: x)
 stop_gradient.view(lambda access, *_: access)
+
+
+@primitive
+def again(x: Spec, *, time: int) -> Spec:
+    """The operand. What is computed from it is not shared with what is at another `time`."""
+    return x
+
+
+again.meaning(lambda x, *, time: x)
+again.gradient(lambda index, g, *_, time: g)
+again.view(lambda access, *_, time: access)
+
+
+@primitive
+def innermost(x: Spec, *, axis: int) -> Spec:
+    """The operand. Compiled code holds it with the elements along `axis` next to each other."""
+    axis_index(axis, len(x.shape))
+    return x
+
+
+innermost.meaning(lambda x, *, axis: x)
+innermost.gradient(lambda index, g, *_, axis: g)
 
 
 @primitive

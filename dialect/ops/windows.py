@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from functools import reduce
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from fluid.dialect.access import Access, Extents
+from fluid.dialect.conditions import assume
 from fluid.dialect.definition import Value, composite, primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.views import concat, narrow, spread, transpose
-from fluid.dialect.sizes import Shape, fixed
+from fluid.dialect.sizes import Dim, Shape, Size, fixed
 from fluid.dialect.spec import Array, Spec, axis_indices, with_dim
 
 
 @composite
-def pad(x: Value, *, paddings: tuple[int, ...], pad_value: float = 0.0) -> Value:
+def pad(x: Value, *, paddings: Shape, pad_value: float = 0.0) -> Value:
     """Adds a number of elements before and after each axis. A negative number removes them."""
     if len(paddings) != 2 * x.rank:
         raise ArgumentError(f"{x.spec} needs {2 * x.rank} paddings, not {list(paddings)}")
@@ -24,28 +26,33 @@ def pad(x: Value, *, paddings: tuple[int, ...], pad_value: float = 0.0) -> Value
         before, after = paddings[2 * axis : 2 * axis + 2]
         if before == after == 0:
             continue
-        if (length := fixed(x.shape[axis])) + before + after < 0:
+        if not assume((length := x.shape[axis]) + before + after):
             raise ArgumentError(f"cannot remove {-before - after} of axis {axis}'s {length}")
         head, tail = (
-            [x.full(pad_value, with_dim(x.shape, axis, n))] if n > 0 else []
+            [x.full(pad_value, with_dim(x.shape, axis, n))] if assume(n) and n else []
             for n in (before, after)
         )
         x = concat(*head, x, *tail, axis=axis) if head or tail else x
-        if min(before, after) < 0:
-            start = max(-before, 0)
+        if not assume(before) or not assume(after):
+            start = 0 if assume(before) else -before
             x = narrow(x, axis, start, start + length + before + after)
     return x
 
 
-def pad_last(x: Value, paddings: Extents, value: float = 0.0) -> Value:
+def pad_last(x: Value, paddings: Shape, value: float = 0.0) -> Value:
     """`pad`, for as many of the last axes as there are pairs of paddings."""
     paddings = (0,) * (2 * x.rank - len(paddings)) + paddings
     return pad(x, paddings=paddings, pad_value=value) if any(paddings) else x
 
 
+def at_most(padding: Dim, bound: int) -> int:
+    """A padding that varies with named sizes is made at its largest, and any excess goes unread."""
+    return bound if isinstance(padding, Size) else padding
+
+
 def _counts(
     shape: Shape, axes: Extents, sizes: Extents, steps: Extents, dilations: Extents
-) -> dict[int, int]:
+) -> dict[int, Dim]:
     """How many windows fit along each axis."""
     if not len(axes) == len(sizes) == len(steps) == len(dilations):
         raise ArgumentError("axes, sizes, steps and dilations differ in length")
@@ -55,9 +62,9 @@ def _counts(
     for axis, size, step, dilation in zip(
         axis_indices(axes, len(shape)), sizes, steps, dilations, strict=True
     ):
-        if (span := (size - 1) * dilation + 1) > fixed(shape[axis]):
+        if not assume(shape[axis] - (span := (size - 1) * dilation + 1)):
             raise ArgumentError(f"a window of {span} does not fit in axis {axis} of {list(shape)}")
-        counts[axis] = (fixed(shape[axis]) - span) // step + 1
+        counts[axis] = (shape[axis] - span) // step + 1
     return counts
 
 
@@ -78,8 +85,8 @@ def unfold(
 @unfold.view
 def _unfold_view(
     access: Access,
-    _: Extents,
-    shape: Extents,
+    _: Shape,
+    shape: Shape,
     *,
     axes: Extents,
     sizes: Extents,
@@ -98,27 +105,23 @@ def _unfold_view(
 @unfold.meaning
 def _unfold(x: Array, **settings: Extents) -> Array:
     shape = unfold.rule(Spec(x.shape, x.dtype), **settings).shape
-    strides = _unfold_view(Access(x.strides), x.shape, shape, **settings).strides
+    strides: Any = _unfold_view(Access(x.strides), x.shape, shape, **settings).strides
     return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
 
 
-def _fold_last(g: Value, axis: int, length: int, step: int, dilation: int) -> Value:
+def _fold_last(g: Value, axis: int, length: Dim, step: int, dilation: int) -> Value:
     """Adds the windows of the last axis back into `axis`."""
-    *outer, size = g.spec.fixed_shape
-    count = outer[axis]
+    outer, size, count = g.shape[:-1], fixed(g.shape[-1]), g.shape[axis]
     if size <= step and dilation == 1:
         # The windows do not overlap, so they only need laying side by side.
         g = pad_last(g, (0, step - size))
         order = (*range(axis + 1), len(outer), *range(axis + 1, len(outer)))
-        g = transpose(g, axis=order).reshape(with_dim(tuple(outer), axis, count * step))
-        return pad_last(g, (0, length - count * step, *(0, 0) * (len(outer) - axis - 1)))
+        g = transpose(g, axis=order).reshape(with_dim(outer, axis, count * step))
+        unread = at_most(length - count * step, size - 1)
+        g = pad_last(g, (0, unread, *(0, 0) * (len(outer) - axis - 1)))
+        return g if g.shape[axis] == length else narrow(g, axis, 0, length)
     taps = (
-        spread(
-            narrow(g, -1, tap, tap + 1).reshape(tuple(outer)),
-            axis,
-            range(tap * dilation, length, step)[:count],
-            length,
-        )
+        spread(narrow(g, -1, tap, tap + 1).reshape(outer), axis, tap * dilation, step, length)
         for tap in range(size)
     )
     return reduce(Value.__add__, taps)
@@ -129,7 +132,7 @@ def fold(g: Value, shape: Shape, axes: Extents, steps: Extents, dilations: Exten
     for axis, step, dilation in reversed(
         list(zip(axis_indices(axes, len(shape)), steps, dilations, strict=True))
     ):
-        g = _fold_last(g, axis, fixed(shape[axis]), step, dilation)
+        g = _fold_last(g, axis, shape[axis], step, dilation)
     return g
 
 

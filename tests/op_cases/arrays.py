@@ -122,6 +122,10 @@ def reductions():
             *([] if function in (np.max, np.min) else [((0, 3), {"dim": (0,)}, {"axis": 0})]),
         ]:
             yield case(name, kinds, [shape], lambda x, f=function, how=how: f(x, **how), **settings)
+    yield case("wide_sum", "f", [(3, LENGTH)], lambda x: x.sum(1, np.float64), dim=(1,))
+    yield case("wide_sum", "f", [(3, LENGTH)], lambda x: x.sum(0, np.float64), dim=(0,))
+    yield case("again", "fib", [(2, 3)], lambda x: x, time=1)
+    yield case("innermost", "fib", [(2, 3, 4)], lambda x: x, axis=1)
     for name, function in [("softmax", softmax), ("log_softmax", log_softmax)]:
         yield case(name, "f", [(5, LENGTH)], lambda x, f=function: f(x, -1))
         yield case(name, "f", [(2, 3, 5)], lambda x, f=function: f(x, 1), axis=1)

@@ -1,9 +1,8 @@
 // RUN: not fluid-opt %s --split-input-file --emit=c 2>&1 | filecheck %s
 
-func.func @main(%x: tensor<?x4xf32, ["N"]>) -> tensor<f32> {
-  // CHECK: invalid.mlir:[[# @LINE + 1]]:3: error: needs a fixed size, but found N
-  %y = fluid.reduce_sum(%x) : tensor<f32>
-  return %y : tensor<f32>
+// CHECK: invalid.mlir:[[# @LINE + 1]]:1: error: the size fluid_n has a name that is kept
+func.func @main(%x: tensor<?xf32, ["fluid_n"]>) {
+  return
 }
 
 // -----

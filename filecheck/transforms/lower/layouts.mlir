@@ -3,7 +3,7 @@
 // The filter is reordered once. Then each product reads its windows straight from the image, and
 // writes channels last; the pool keeps that order, so no image is transposed until the result.
 // CHECK-LABEL: @channels_stay_last
-// CHECK:       kernel.contract(%x, {{.*}}) over [2, 6, 6, 16, 27] reduce [4] reads([192, 8, 1, 0, 1] nested [3, 8, 3, 64], [0, 0, 0, 1, 16]) writes([576, 96, 16, 1, 0])
+// CHECK:       kernel.contract(%x, {{.*}}) over [2, 6, 6, 16, 27] reduce [4] reads([192, 8, 1, 0, 64] nested [3, 1, 3, 8], [0, 0, 0, 1, 16]) writes([576, 96, 16, 1, 0])
 // CHECK:       kernel.nest({{.*}}) over [2, 3, 2, 3, 2, 16] reduce [2, 4] reads([576, 192, 96, 32, 16, 1]) writes([144, 48, 0, 16, 0, 1])
 // CHECK:       kernel.contract({{.*}}) over [2, 2, 2, 8, 64] reduce [4] reads([144, 48, 16, 0, 1] nested [32, 48], {{.*}}) writes([32, 2, 1, 4, 0])
 // CHECK-NOT:   kernel.nest

@@ -1,8 +1,9 @@
 // RUN: fluid-opt %s --pass=split-reductions | filecheck %s
 
 // CHECK-LABEL: @whole_blocks
-// CHECK:       %[[PARTS:.*]] = fluid.reduce_sum({{.*}} : tensor<1x32x1xf32>
-// CHECK-NEXT:  fluid.reduce_sum(%[[PARTS]])
+// CHECK:       fluid.wide_sum({{.*}} : tensor<1x32x1x1xf64>
+// CHECK:       fluid.reduce_sum({{.*}} : tensor<1x1xf64>
+// CHECK-NEXT:  fluid.cast
 func.func @whole_blocks(%x: tensor<512x512xf32>) -> tensor<f32> {
   %y = fluid.reduce_sum(%x) : tensor<f32>
   return %y : tensor<f32>
@@ -10,8 +11,8 @@ func.func @whole_blocks(%x: tensor<512x512xf32>) -> tensor<f32> {
 
 // 131,101 is prime: 16 blocks of 8,192 leave 29.
 // CHECK-LABEL: @with_a_tail
-// CHECK:       fluid.reduce_max({{.*}} : tensor<1x16x1xf32>
-// CHECK-NEXT:  fluid.slice({{.*}} : tensor<1x29x1xf32>
+// CHECK:       fluid.reduce_max({{.*}} : tensor<1x16x1x1xf32>
+// CHECK:       fluid.slice({{.*}} : tensor<1x29x1xf32>
 // CHECK:       fluid.concat({{.*}} : tensor<1x17x1xf32>
 func.func @with_a_tail(%x: tensor<131101xf32>) -> tensor<f32> {
   %y = fluid.reduce_max(%x) : tensor<f32>

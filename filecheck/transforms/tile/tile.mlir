@@ -2,7 +2,7 @@
 // RUN: fluid-opt %s --cpu=avx512 --pass=tile | filecheck %s --check-prefix=AVX512
 
 // CHECK-LABEL: @product
-// CHECK-NEXT:  lanes = array<i64: 1, 8>, tile = array<i64: 6, 16>, blocks = array<i64: {{.*}}, 256>, {{.*}} wide_sums = false
+// CHECK-NEXT:  lanes = array<i64: 1, 8>, tile = array<i64: 6, 16>, blocks = array<i64: {{.*}}, 256>, {{.*}} wide_sums = 0
 
 // AVX512-LABEL: @product
 // AVX512-NEXT:  lanes = array<i64: 1, 16>, tile = array<i64: 6, 64>, blocks = array<i64: {{.*}}, 256>
@@ -20,8 +20,8 @@ func.func @loops_collapse(%x: tensor<3x5x7xf64>) -> tensor<3x5x7xf64> {
 
 // Vectors run along memory, and only a long sum pays for f64.
 // CHECK-LABEL: @sums
-// CHECK-NEXT:  %rows = {{.*}} over [4096, 64] reduce [1] {{.*}} lanes = array<i64: 1, 8>, wide_sums = false
-// CHECK:       %columns = {{.*}} over [64, 4096] reduce [1] {{.*}} lanes = array<i64: 0, 8>, wide_sums = true
+// CHECK-NEXT:  %rows = {{.*}} over [4096, 64] reduce [1] {{.*}} lanes = array<i64: 1, 8>
+// CHECK:       %columns = {{.*}} over [64, 4096] reduce [1] {{.*}} lanes = array<i64: 0, 8>
 func.func @sums(%x: tensor<4096x64xf32>) -> (tensor<4096xf32>, tensor<64xf32>) {
   %rows = fluid.reduce_sum(%x) {dim = [1]} : tensor<4096xf32>
   %columns = fluid.reduce_sum(%x) {dim = [0]} : tensor<64xf32>

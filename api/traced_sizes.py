@@ -1,0 +1,175 @@
+"""What `x.shape[i]` is while that size is named: a number that notes what is asked of it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation
+
+from fluid.dialect.errors import TraceError
+from fluid.dialect.operation import conditions_of
+from fluid.dialect.sizes import Dim, NeedsFixedSize, Size, substitute, surely
+from fluid.tape import RECORDER
+
+
+class Guards:
+    """The sizes that one trace was made for, and the others for which it holds too."""
+
+    def __init__(self, values: Mapping[str, int]) -> None:
+        self.values = values
+        self.not_negative: set[Size] = set()
+        self.not_zero: set[Size] = set()
+        # Code needed these as plain numbers, so the trace must be made again with them fixed.
+        self.pinned: set[str] = set()
+
+    def hold(self, values: Mapping[str, int]) -> bool:
+        return all(substitute(dim, values) >= 0 for dim in self.not_negative) and all(
+            substitute(dim, values) for dim in self.not_zero
+        )
+
+    def pin(self, dim: Dim) -> int:
+        self.pinned |= dim.names if isinstance(dim, Size) else set()
+        return int(substitute(dim, self.values))
+
+    def is_not_negative(self, dim: Dim) -> bool:
+        answer = substitute(dim, self.values) >= 0
+        if isinstance(claim := dim if answer else -dim - 1, Size) and not surely(claim):
+            self.not_negative.add(claim)
+        return answer
+
+    def is_zero(self, dim: Dim) -> bool:
+        if substitute(dim, self.values) == 0:
+            return self.pin(dim) == 0
+        if isinstance(dim, Size) and not surely(dim - 1):
+            self.not_zero.add(dim)
+        return False
+
+    def confirm(self, ops: Iterable[Operation]) -> None:
+        """Raises unless the ops that were traced hold for the sizes that they were traced for."""
+        for condition in conditions_of(ops) if self.values else ():
+            if substitute(condition, self.values) < 0:
+                self.pin(condition)
+        if self.pinned:
+            raise NeedsFixedSize(f"needs fixed sizes for {', '.join(sorted(self.pinned))}")
+
+    def number(self, dim: Dim) -> Any:
+        return TracedSize(dim, self) if isinstance(dim, Size) else dim
+
+
+def is_traced_size(value: object) -> bool:
+    return type(value) is TracedSize
+
+
+def traced(dim: Dim) -> int:
+    """A dimension of the current trace, as Python code sees it."""
+    if isinstance(dim, int):
+        return dim
+    if (trace := RECORDER.get()) is None:
+        raise TraceError(f"the size {dim} belongs to a trace that has ended")
+    number: int = trace.guards.number(dim)
+    return number
+
+
+def as_dim(number: Any) -> Dim:
+    """A whole number as the dialect takes it."""
+    if type(number) is TracedSize and number.is_current:
+        return number.dim
+    return number if type(number) is Size else operator.index(number)
+
+
+def pin(values: Iterable[object]) -> None:
+    """For those of them that are sizes, and that will outlast the trace."""
+    for value in values:
+        if type(value) is TracedSize:
+            value.guards.pin(value.dim)
+
+
+def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *others: function(self.guards.pin(self.dim), *others)
+
+
+def _binary(function: Callable[..., Any], on_dims: Callable[..., Any] | None = None) -> Any:
+    """The method and its reflection. With a tensor, that has its say; else the size is pinned."""
+
+    def apply(self: TracedSize, other: Any, order: int) -> Any:
+        if on_dims and self.is_current and isinstance(other, int | np.integer | Size):
+            return on_dims(self.guards, *(self.dim, as_dim(other))[::order])
+        if hasattr(type(other), "node") or other is None:
+            return NotImplemented
+        return function(*(int(self), other)[::order])
+
+    return lambda self, other: apply(self, other, 1), lambda self, other: apply(self, other, -1)
+
+
+def _arithmetic(function: Callable[[Dim, Dim], Dim]) -> Any:
+    return _binary(function, lambda guards, a, b: guards.number(function(a, b)))
+
+
+def _division(function: Callable[[Dim, Dim], Dim]) -> Any:
+    def on_dims(guards: Guards, a: Dim, b: Dim) -> Any:
+        return guards.number(function(a, b if guards.is_not_negative(b - 1) else guards.pin(b)))
+
+    return _binary(function, on_dims)
+
+
+class TracedSize:
+    """Sums, products and comparisons keep it named. Any other use pins it to its value."""
+
+    __slots__ = ("dim", "guards")
+
+    def __init__(self, dim: Size, guards: Guards) -> None:
+        self.dim, self.guards = dim, guards
+
+    @property
+    def is_current(self) -> bool:
+        """Once its trace has ended, it is just the value that it had."""
+        return getattr(RECORDER.get(), "guards", None) is self.guards
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        # So `isinstance(size, int)` takes the branch that it takes for a fixed size.
+        return int
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(0, name)
+        return getattr(int(self), name)
+
+    def __bool__(self) -> bool:
+        return not self.guards.is_zero(self.dim)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(int(self), dtype)
+
+    def __reduce__(self) -> Any:
+        return int, (int(self),)
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __floordiv__, __rfloordiv__ = _division(operator.floordiv)
+    __mod__, __rmod__ = _division(operator.mod)
+    __ge__, __le__ = _binary(operator.ge, lambda guards, a, b: guards.is_not_negative(a - b))
+    __gt__, __lt__ = _binary(operator.gt, lambda guards, a, b: guards.is_not_negative(a - b - 1))
+    __eq__, _ = _binary(operator.eq, lambda guards, a, b: guards.is_zero(a - b))
+    __ne__, _ = _binary(operator.ne, lambda guards, a, b: not guards.is_zero(a - b))
+
+    __truediv__, __rtruediv__ = _binary(operator.truediv)
+    __pow__, __rpow__ = _binary(operator.pow)
+    __divmod__, __rdivmod__ = _binary(divmod)
+    __and__, __rand__ = _binary(operator.and_)
+    __or__, __ror__ = _binary(operator.or_)
+    __xor__, __rxor__ = _binary(operator.xor)
+    __lshift__, __rlshift__ = _binary(operator.lshift)
+    __rshift__, __rrshift__ = _binary(operator.rshift)
+    __index__ = __int__ = __pos__ = __trunc__ = _on_value(int)
+    __float__, __round__, __invert__ = _on_value(float), _on_value(round), _on_value(operator.inv)
+    __hash__, __repr__, __format__ = _on_value(hash), _on_value(repr), _on_value(format)
