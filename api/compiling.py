@@ -9,12 +9,15 @@ from typing import Any
 from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
 from fluid.building import Options
+from fluid.compiled_model import CompiledModel
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.sizes import Size
 from fluid.dialect.spec import Array, Spec
 from fluid.feeds import Feeds
+from fluid.imported import Imported
+from fluid.importers.files import graph_file, read_model
 from fluid.native_function import NativeFunction
 from fluid.reading import read_program
 from fluid.runtime.storage import LOCK
@@ -75,12 +78,15 @@ def compile(
     precision: str = "f32",
     passes: Sequence[str] | None = None,
     persistables: Mapping[str, Any] | None = None,
-) -> Compiled:
-    """Compiles MLIR text, an `.mlir` file, a traced `Program`, or the file that one saved.
+) -> Compiled | CompiledModel:
+    """Compiles MLIR text or its file, a `Program` or its file, or an ONNX or Paddle model.
 
     Text holds no weights: `persistables` gives each an array to copy, or a Parameter to share.
     """
     options = Options.checked(target, threads, precision, passes)
+    if graph := graph_file(source):
+        module = Imported(read_model(graph), persistables)
+        return CompiledModel(module, target, threads, precision, passes)
     if not isinstance(source, Program):
         return Compiled(read_program(source, persistables), options)
     if persistables:

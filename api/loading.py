@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from fluid import archive, randomness, tape
-from fluid.arrays import as_array
-from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.signature import Signature, entry_function
-from fluid.dialect.spec import DType
 from fluid.dialect.syntax import parse
 from fluid.feeds import Feeds
+from fluid.imported import Imported, variable
+from fluid.importers.files import graph_file, read_model
 from fluid.nn.module import Module
-from fluid.parameter import Buffer, Parameter
+from fluid.parameter import Parameter
+from fluid.ports import converted
 from fluid.reading import read_program
-from fluid.tensors import Tensor, TensorLike, tensor
+from fluid.tensors import Tensor, TensorLike
 from fluid.tracer import Program
 
 
@@ -36,27 +34,12 @@ def _parsed(text: str, feeds: list[str], fetches: list[str]) -> _Graph:
     return _Graph(Program(parse(text), feeds, fetches, {}, {}))
 
 
-def _converted(name: str, data: TensorLike, dtype: DType) -> Tensor:
-    """As for `fluid.compile`, no whole number may change."""
-    try:
-        is_safe = isinstance(data, Tensor | np.ndarray) and np.can_cast(data.dtype, dtype)
-        if is_safe or dtype.kind == "f":
-            return tensor(data, dtype)
-        if isinstance(data, Tensor) and tape.RECORDER.get():
-            raise ArgumentError(f"expected {dtype} data, but found {data.spec}; use astype")
-        return tensor(as_array(data, dtype))
-    except ArgumentError as error:
-        raise ArgumentError(f"argument {name}: {error}") from None
-
-
 class Loaded(Module):
     """Call it with its feeds, by position or name. It gives a tensor, or a tuple of several."""
 
     def __init__(self, program: Program) -> None:
-        frozen = partial(Parameter, requires_grad=False)
-        kinds: dict[str, Any] = {"parameter": Parameter, "frozen": frozen, "buffer": Buffer}
         self.persistables = {
-            name: kinds[program.roles[name]](storage.read(), name)
+            name: variable(storage.read(), name, program.roles[name])
             for name, storage in program.persistables.items()
             if program.roles[name] != "random_state"
         }
@@ -68,7 +51,7 @@ class Loaded(Module):
     def forward(self, /, *args: TensorLike, **kwargs: TensorLike) -> Tensor | tuple[Tensor, ...]:
         feeds = self._feeds
         given = {
-            name: _converted(name, data, feeds.specs[name].dtype)
+            name: converted(name, data, feeds.specs[name].dtype)
             for name, data in feeds.named(args, kwargs).items()
         }
         program = feeds.specialized(feeds.sizes({name: x.spec for name, x in given.items()}))
@@ -90,6 +73,8 @@ class Loaded(Module):
         return fetches[0] if len(fetches) == 1 else fetches
 
 
-def load(path: archive.PathLike) -> Loaded:
-    """A saved program as a module, which can be called, trained and wrapped like any other."""
+def load(path: archive.PathLike) -> Loaded | Imported:
+    """A saved program, or an ONNX or Paddle model, as a module to call, train or wrap."""
+    if graph := graph_file(path):
+        return Imported(read_model(graph))
     return Loaded(read_program(archive.as_path(path), None))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from fluid.dialect.definition import Value
-from fluid.dialect.spec import Array, DType
+from fluid.dialect.spec import DTYPE_NAMES, Array, DType
 
 
 class Port(NamedTuple):
@@ -18,6 +18,10 @@ class Port(NamedTuple):
     dtype: DType
     # An input whose value decides a shape. Each value of it is a program of its own.
     is_static: bool = False
+
+    def __str__(self) -> str:
+        dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
+        return f"{DTYPE_NAMES.get(self.dtype, self.dtype)}[{', '.join(map(str, dims))}]"
 
 
 class Weight(NamedTuple):
@@ -53,3 +57,7 @@ class Model:
     ops: Mapping[str, int]
     # Gives the outputs, in order. A static input arrives as an array.
     run: Callable[[Scope, Mapping[str, Value | Array]], list[Value]]
+
+    def __deepcopy__(self, memo: object) -> Model:
+        """Nothing changes a model, so copies of a module share it."""
+        return self

@@ -1,0 +1,127 @@
+"""Another framework's model as a module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
+
+from fluid import ports
+from fluid.arrays import as_array
+from fluid.dialect.definition import Value
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.spec import Array, spec_of
+from fluid.importers.model import Model, Port, Weight
+from fluid.nn.module import Module
+from fluid.parameter import Buffer, Parameter
+from fluid.randomness import STATE
+from fluid.runtime.storage import LOCK
+from fluid.tape import RECORDER
+from fluid.tensors import Tensor, TensorLike, tensor
+
+
+def variable(array: Array, name: str, role: str) -> Parameter:
+    if role == "buffer":
+        return Buffer(array, name)
+    return Parameter(array, name, requires_grad=role == "parameter")
+
+
+def _weight(name: str, weight: Weight, replacement: Any) -> Parameter:
+    """The file's weight, unless there is an array to copy or a Parameter to share instead."""
+    array = weight.array.astype(ports.widened(weight.array.dtype), copy=False)
+    if replacement is None:
+        return variable(array, name, weight.role)
+    if not isinstance(replacement, Parameter):
+        replacement = variable(as_array(replacement, array.dtype), name, weight.role)
+    if replacement.spec != spec_of(array):
+        raise ArgumentError(
+            f"persistable {name!r}: expected {spec_of(array)}, but found {replacement.spec}"
+        )
+    shared: Parameter = replacement
+    return shared
+
+
+@dataclass(frozen=True)
+class _Scope:
+    training: bool
+    variables: Mapping[str, Parameter]
+
+    def weight(self, name: str) -> Value:
+        return self.variables[name].node
+
+    def assign(self, name: str, value: Value) -> None:
+        self.variables[name].assign(Tensor(value))
+
+    def constant(self, array: Array) -> Value:
+        # Not the array itself, which a trace would read afresh on each call.
+        data: Any = as_array(array, ports.widened(array.dtype)).data
+        return tensor(data).node
+
+    def random_state(self) -> Value:
+        with LOCK:
+            state = tensor(STATE)
+            STATE.assign(state + tensor([0, 1]))
+        return state.node
+
+
+def _input(name: str, port: Port, data: TensorLike) -> Value | Array:
+    if not port.is_static:
+        return ports.converted(name, data, port.dtype).node
+    if isinstance(data, Tensor) and RECORDER.get():
+        raise ArgumentError(
+            f"argument {name} decides a shape, so it cannot be a traced tensor; pass a list"
+        )
+    return ports.converted_array(name, data, port.dtype)
+
+
+class Imported(Module):
+    """Call it with its inputs, by position or name. It gives a tensor, or a tuple of several.
+
+    It starts in eval mode.
+    """
+
+    def __init__(self, model: Model, replacements: Mapping[str, Any] | None = None) -> None:
+        replacements = replacements or {}
+        if unknown := set(replacements) - model.weights.keys():
+            raise ArgumentError(f"the model has no persistable {min(unknown)!r}")
+        # A compiled function would check the items of a dict on every call.
+        self._variables = tuple(
+            (name, _weight(name, weight, replacements.get(name)))
+            for name, weight in model.weights.items()
+        )
+        self._model = replace(model, weights={})
+        self.training = False
+
+    @property
+    def inputs(self) -> Mapping[str, Port]:
+        return self._model.inputs
+
+    @property
+    def outputs(self) -> Mapping[str, Port]:
+        return self._model.outputs
+
+    @property
+    def persistables(self) -> Mapping[str, Parameter]:
+        """Its parameters and buffers, under the file's names."""
+        return MappingProxyType(dict(self._variables))
+
+    def _own(self) -> Iterator[tuple[str, Module | Parameter]]:
+        yield from self._variables
+        yield from (item for item in super()._own() if not item[0].startswith("_variables."))
+
+    def __call__(self, /, *args: TensorLike, **kwargs: TensorLike) -> Any:
+        # An input may be named `self`.
+        return super().__call__(*ports.named(self.inputs, args, kwargs))
+
+    def forward(self, /, *args: TensorLike, **kwargs: TensorLike) -> Tensor | tuple[Tensor, ...]:
+        given = zip(self.inputs.items(), ports.named(self.inputs, args, kwargs), strict=True)
+        inputs = {name: _input(name, port, data) for (name, port), data in given}
+        specs = {n: x.spec if isinstance(x, Value) else spec_of(x) for n, x in inputs.items()}
+        ports.check_shapes(self.inputs, specs)
+        values = self._model.run(_Scope(self.training, self.persistables), inputs)
+        results = tuple(
+            Tensor(value.astype(ports.widened(port.dtype)))
+            for value, port in zip(values, self.outputs.values(), strict=True)
+        )
+        return results[0] if len(results) == 1 else results

@@ -1,0 +1,82 @@
+"""Matching a call's arguments to the inputs that a file declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fluid.arrays import any_array, as_array, working_dtype
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.sizes import Dim, fixed
+from fluid.dialect.spec import F32, Array, DType, Spec
+from fluid.importers.model import Port
+from fluid.tape import RECORDER
+from fluid.tensors import Tensor, TensorLike, tensor
+
+
+def named(ports: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments, in the order of the ports."""
+    given = {**dict(zip(ports, args, strict=False)), **kwargs}
+    if len(args) + len(kwargs) != len(ports) or given.keys() != ports.keys():
+        found = ", ".join([f"{len(args)} by position", *kwargs])
+        raise ArgumentError(f"expected the arguments ({', '.join(ports)}), but got {found}")
+    return [given[name] for name in ports]
+
+
+def _is_foreign_float(dtype: DType) -> bool:
+    """Such as bfloat16, which NumPy knows only as bytes that can be cast."""
+    return dtype.kind == "V" and np.can_cast(dtype, F32)
+
+
+def widened(dtype: DType) -> DType:
+    return F32 if _is_foreign_float(dtype) else working_dtype(dtype)
+
+
+def converted_array(name: str, data: Any, dtype: DType) -> Array:
+    """In the type that fluid computes `dtype` in. A whole number must fit `dtype` itself."""
+    try:
+        array = any_array(data)
+        array = array.astype(F32) if _is_foreign_float(array.dtype) else array
+        return as_array(as_array(array, dtype) if dtype.kind in "iu" else array, widened(dtype))
+    except ArgumentError as error:
+        raise ArgumentError(f"argument {name}: {error}") from None
+
+
+def converted(name: str, data: TensorLike, dtype: DType) -> Tensor:
+    """As `converted_array`, but it keeps a tensor's history, and a trace reads an array afresh."""
+    wide = widened(dtype)
+    try:
+        if isinstance(data, Tensor | np.ndarray) and data.dtype.kind in "biuf":
+            # A trace has no values to check, and no types narrower than fluid's own.
+            is_traced = isinstance(data, Tensor) and RECORDER.get()
+            if wide.kind == "f" or np.can_cast(data.dtype, wide if is_traced else dtype):
+                return tensor(data, wide)
+            if is_traced:
+                raise ArgumentError(f"expected {dtype} data, but found {data.dtype}; use astype")
+    except ArgumentError as error:
+        raise ArgumentError(f"argument {name}: {error}") from None
+    return tensor(converted_array(name, data, dtype))
+
+
+def _differ(first: Dim, second: Dim) -> bool:
+    """Where only the sizes' values can tell, the program is specialised on them."""
+    return first != second and fixed(first) != fixed(second)
+
+
+def check_shapes(ports: Mapping[str, Port], found: Mapping[str, Spec]) -> None:
+    sizes: dict[str, tuple[str, Dim]] = {}
+    for name, spec in found.items():
+        if (declared := ports[name].shape) is None:
+            continue
+        mismatch = f"argument {name}: expected {ports[name]}, but found {spec}"
+        if len(declared) != len(spec.shape):
+            raise ArgumentError(mismatch)
+        for dim, actual in zip(declared, spec.shape, strict=True):
+            if isinstance(dim, int) and _differ(dim, actual):
+                raise ArgumentError(mismatch)
+            if isinstance(dim, str):
+                owner, size = sizes.setdefault(dim, (name, actual))
+                if _differ(size, actual):
+                    raise ArgumentError(f"{mismatch}, and {dim} is {size} in argument {owner}")

@@ -1,0 +1,114 @@
+"""Which importer a path is for, and what any of them can find wrong with a file."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from fluid.dialect.errors import FileError
+from fluid.importers.model import Model
+
+_LFS_POINTER = b"version https://git-lfs"
+_HEAD_BYTES = 32
+
+
+class Format(NamedTuple):
+    # Also the name of its importer's package, and of the extra that installs what that needs.
+    name: str
+    suffixes: tuple[str, ...]
+    # How its graph begins, for a file whose name says nothing.
+    opening: bytes
+
+
+# A Paddle program opens with a block numbered 0, and an ONNX model with its version.
+PADDLE = Format("paddle", (".json", ".pdmodel", "__model__"), rb"\n[\x80-\xff]*.\x08\x00\x10")
+ONNX = Format("onnx", (".onnx",), rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a][^\0]")
+
+
+def _head(path: Path) -> bytes:
+    # Looking into a pipe would consume it.
+    if os.path.isfile(path):
+        with suppress(OSError), path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
+    return b""
+
+
+def _format(path: Path) -> Format | None:
+    named = (each for each in (PADDLE, ONNX) if path.name.lower().endswith(each.suffixes))
+    alike = (each for each in (PADDLE, ONNX) if re.match(each.opening, _head(path), re.DOTALL))
+    return next(named, None) or next(alike, None)
+
+
+def _graphs_named(prefix: str) -> list[Path]:
+    """Paddle's own functions take a path without its suffix."""
+    return [Path(prefix + suffix) for suffix in PADDLE.suffixes if os.path.isfile(prefix + suffix)]
+
+
+def _is_graph(path: Path) -> bool:
+    """A folder may hold other JSON, such as a list of labels."""
+    if path.suffix == ".json":
+        return path.with_suffix(".pdiparams").exists() or b'"base_code"' in _head(path)
+    return path.is_file() and _format(path) is not None
+
+
+def _graph_in(folder: Path) -> Path:
+    graphs = sorted(filter(_is_graph, folder.iterdir()))
+    if not graphs:
+        raise FileError("this folder holds no __model__, .pdmodel, .json or .onnx graph")
+    # One model may be saved in several forms.
+    if len({graph.stem for graph in graphs}) > 1:
+        names = ", ".join(graph.name for graph in graphs)
+        raise FileError(f"this folder holds several models; name one of {names}")
+    return graphs[0]
+
+
+def graph_file(source: object) -> Path | None:
+    """The graph of the model that `source` is a path to, or None if it is anything else."""
+    if not isinstance(source, str | os.PathLike) or not os.fspath(source):
+        return None
+    path = Path(source)
+    if os.path.isdir(path):
+        with reporting(path):
+            return _graph_in(path)
+    if _format(path):
+        return path
+    is_prefix = not os.path.exists(path) or path.suffix == ".pdiparams"
+    graphs = _graphs_named(str(path).removesuffix(".pdiparams")) if is_prefix else []
+    if not graphs and path.suffix in (".pdiparams", ".pdparams"):
+        raise FileError(f"{path}: this holds only weights; the graph is a .json or .pdmodel file")
+    return next(iter(graphs), None)
+
+
+@contextmanager
+def reporting(path: Path) -> Iterator[None]:
+    """What the block finds wrong with a file is reported under its name."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror or error}") from None
+
+
+def check_present(path: Path) -> None:
+    """Fails for a file that is missing, or that stands in for one that was never fetched."""
+    with reporting(path), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise FileError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
+
+
+def read_model(graph: Path) -> Model:
+    check_present(graph)
+    name = (_format(graph) or PADDLE).name
+    try:
+        model: Model = importlib.import_module(f"fluid.importers.{name}").read(graph)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("onnx", "google"):
+            raise
+        raise FileError(
+            f"{graph}: reading this needs the {name} extra: pip install 'fluid-compiler[{name}]'"
+        ) from None
+    return model
