@@ -15,6 +15,7 @@ from fluid.dialect.ops import (
     reductions,
     scalar,
     scans,
+    trigonometry,
     views,
     windows,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "reductions",
     "scalar",
     "scans",
+    "trigonometry",
     "views",
     "windows",
 ]

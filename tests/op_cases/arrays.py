@@ -86,6 +86,12 @@ def scalar_functions():
     yield case("where", "fib", [np.arange(LENGTH) % 3 == 0, COLUMN, ROW], np.where)
     for to in map(np.dtype, ("f4", "f8", "i4", "i8", "?")):
         yield case("cast", "fib", [ROW], lambda x, to=to: x.astype(to), out_dtype=to)
+    for name in ("tan", "atan", "sinh", "cosh", "asinh"):
+        yield case(name, "f", [ROW], getattr(np, name))
+    # Exact in f32, and far enough from the ends of each domain for finite differences.
+    inside = np.arange(-9, 10) / 16 * 1.5
+    for name, x in ("asin", inside), ("acos", inside), ("atanh", inside), ("acosh", inside + 2):
+        yield case(name, "f", [x], getattr(np, name))
 
 
 def fluid_axis():
