@@ -9,7 +9,7 @@ REHEARSING := $(filter-out 0,$(REHEARSE))
 WHEELS ?= build/wheels
 export PATH := $(BIN):$(PATH)
 
-.PHONY: cublas demo test lint bench gpu-check gpu-wheels clean
+.PHONY: cublas demo test conformance lint bench gpu-check gpu-wheels clean
 
 demo: $(VENV)/extra-demo $(VENV)/linked
 	"$(BIN)/python" examples/digits.py
@@ -19,6 +19,10 @@ test: $(VENV)/extra-test $(VENV)/linked
 	rm -rf build/cuda
 	SHIM_KEEP="$(abspath build/cuda)" "$(BIN)/python" -m pytest --quiet -n auto -rs
 	"$(BIN)/python" tests/nvcc_check.py build/cuda
+
+# ONNX's own cases for each op, through compiled code. ARGS=--help lists the options.
+conformance: $(VENV)/extra-test $(VENV)/linked
+	"$(BIN)/python" tests/onnx_conformance.py $(ARGS)
 
 # With it, `make test` also builds the programs that call the library.
 cublas: $(VENV)/extra-cuda
