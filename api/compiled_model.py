@@ -13,10 +13,11 @@ import numpy as np
 from fluid import ports
 from fluid.dialect.spec import Array, spec_of
 from fluid.imported import Imported
-from fluid.jitting import jit
+from fluid.jitting import jit, trace
 from fluid.runtime.dlpack import is_on_device
 from fluid.runtime.executable import Stats
 from fluid.tape import RECORDER
+from fluid.tracer import Program
 
 
 def _signature(names: Iterable[str]) -> inspect.Signature:
@@ -59,7 +60,8 @@ class CompiledModel:
         passes: Sequence[str] | None,
     ) -> None:
         self.inputs, self.outputs, self._module = module.inputs, module.outputs, module
-        self._jitted = jit(_function(module), target, threads, precision, passes)
+        self._function = _function(module)
+        self._jitted = jit(self._function, target, threads, precision, passes)
         self._dtypes = [port.dtype for port in self.outputs.values()]
         # Whether `jit` can take this model's arguments, and give its results, as they are.
         self._is_direct = not any(port.is_static for port in self.inputs.values()) and all(
@@ -82,6 +84,10 @@ class CompiledModel:
         if len(self._dtypes) == 1:
             return _narrowed(results, self._dtypes[0])
         return tuple(map(_narrowed, results, self._dtypes))
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Program:
+        """The model in the fluid dialect, for inputs like these."""
+        return trace(self._function, *self._prepared(ports.named(self.inputs, args, kwargs)))
 
     def _prepared(self, arguments: Sequence[Any]) -> list[Any]:
         # The trace checks an array that is on the GPU.

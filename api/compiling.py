@@ -17,9 +17,9 @@ from fluid.dialect.sizes import Size
 from fluid.dialect.spec import Array, Spec
 from fluid.feeds import Feeds
 from fluid.imported import Imported
-from fluid.importers.files import graph_file, read_model
+from fluid.importers.files import read_model
 from fluid.native_function import NativeFunction
-from fluid.reading import read_program
+from fluid.reading import model_graph, read_program
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER
 from fluid.tracer import Program
@@ -84,7 +84,7 @@ def compile(
     Text holds no weights: `persistables` gives each an array to copy, or a Parameter to share.
     """
     options = Options.checked(target, threads, precision, passes)
-    if graph := graph_file(source):
+    if graph := model_graph(source):
         module = Imported(read_model(graph), persistables)
         return CompiledModel(module, target, threads, precision, passes)
     if not isinstance(source, Program):

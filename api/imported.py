@@ -16,6 +16,7 @@ from fluid.importers.model import Model, Port, Weight
 from fluid.nn.module import Module
 from fluid.parameter import Buffer, Parameter
 from fluid.randomness import STATE
+from fluid.reading import given_persistables
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER
 from fluid.tensors import Tensor, TensorLike, tensor
@@ -82,7 +83,7 @@ class Imported(Module):
     """
 
     def __init__(self, model: Model, replacements: Mapping[str, Any] | None = None) -> None:
-        replacements = replacements or {}
+        replacements = given_persistables(replacements)
         if unknown := set(replacements) - model.weights.keys():
             raise ArgumentError(f"the model has no persistable {min(unknown)!r}")
         # A compiled function would check the items of a dict on every call.

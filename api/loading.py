@@ -14,11 +14,11 @@ from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.syntax import parse
 from fluid.feeds import Feeds
 from fluid.imported import Imported, variable
-from fluid.importers.files import graph_file, read_model
+from fluid.importers.files import read_model
 from fluid.nn.module import Module
 from fluid.parameter import Parameter
 from fluid.ports import converted
-from fluid.reading import read_program
+from fluid.reading import model_graph, read_program
 from fluid.tensors import Tensor, TensorLike
 from fluid.tracer import Program
 
@@ -75,6 +75,6 @@ class Loaded(Module):
 
 def load(path: archive.PathLike) -> Loaded | Imported:
     """A saved program, or an ONNX or Paddle model, as a module to call, train or wrap."""
-    if graph := graph_file(path):
+    if graph := model_graph(path):
         return Imported(read_model(graph))
     return Loaded(read_program(archive.as_path(path), None))

@@ -17,21 +17,34 @@ from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, ProgramError
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Spec, spec_of
+from fluid.importers.files import graph_file
 from fluid.parameter import Parameter
 from fluid.runtime.storage import Storage
 from fluid.tracer import ROLES, Program, role_of
 
 
-def read_program(source: archive.PathLike, persistables: Mapping[str, Any] | None) -> Program:
-    """`persistables` are the values that text lacks, or that replace a saved program's."""
+def model_graph(source: object) -> Path | None:
+    """The graph file, if `source` is a path to another framework's model."""
+    if not isinstance(source, str | os.PathLike) or "\n" in str(source) or source == "":
+        return None
+    return None if archive.is_archive(source) else graph_file(Path(source))
+
+
+def given_persistables(persistables: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(persistables, Mapping | None):
         found = type(persistables).__name__
         raise ArgumentError(f"persistables must be a dict from names to values, not a {found}")
+    return dict(persistables or {})
+
+
+def read_program(source: archive.PathLike, persistables: Mapping[str, Any] | None) -> Program:
+    """`persistables` are the values that text lacks, or that replace a saved program's."""
+    values = given_persistables(persistables)
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(
             f"expected MLIR text, a path or a Program, not a {type(source).__name__}"
         )
-    values, name = dict(persistables or {}), os.fspath(source)
+    name = os.fspath(source)
     if isinstance(source, str) and "{" in source and not os.path.isfile(source):
         return _bound(syntax.parse(source.removeprefix("\ufeff")), values)
     if name.endswith((".fluid", ".safetensors")) or archive.is_archive(source):

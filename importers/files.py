@@ -15,6 +15,11 @@ from fluid.importers.model import Model
 
 _LFS_POINTER = b"version https://git-lfs"
 _HEAD_BYTES = 32
+_NOT_GRAPHS = {
+    (".pdiparams", ".pdparams"): "this holds only weights; the graph is a .json or .pdmodel file",
+    (".tar", ".tgz", ".gz", ".zip"): "unpack this archive, and name the model's file or folder",
+    (".pt", ".pth"): "fluid does not read PyTorch's files; convert it with torch.onnx.export",
+}
 
 
 class Format(NamedTuple):
@@ -50,7 +55,9 @@ def _graphs_named(prefix: str) -> list[Path]:
 
 
 def _is_graph(path: Path) -> bool:
-    """A folder may hold other JSON, such as a list of labels."""
+    """A folder may hold other JSON, such as a list of labels, and hidden copies from macOS."""
+    if path.name.startswith("."):
+        return False
     if path.suffix == ".json":
         return path.with_suffix(".pdiparams").exists() or b'"base_code"' in _head(path)
     return path.is_file() and _format(path) is not None
@@ -67,21 +74,20 @@ def _graph_in(folder: Path) -> Path:
     return graphs[0]
 
 
-def graph_file(source: object) -> Path | None:
-    """The graph of the model that `source` is a path to, or None if it is anything else."""
-    if not isinstance(source, str | os.PathLike) or not os.fspath(source):
-        return None
-    path = Path(source)
+def graph_file(path: Path) -> Path | None:
+    """The graph of the model at `path`, or None if that is some other file."""
     if os.path.isdir(path):
         with reporting(path):
             return _graph_in(path)
     if _format(path):
         return path
     is_prefix = not os.path.exists(path) or path.suffix == ".pdiparams"
-    graphs = _graphs_named(str(path).removesuffix(".pdiparams")) if is_prefix else []
-    if not graphs and path.suffix in (".pdiparams", ".pdparams"):
-        raise FileError(f"{path}: this holds only weights; the graph is a .json or .pdmodel file")
-    return next(iter(graphs), None)
+    if is_prefix and (graphs := _graphs_named(str(path).removesuffix(".pdiparams"))):
+        return graphs[0]
+    for suffixes, advice in _NOT_GRAPHS.items():
+        if path.suffix.lower() in suffixes:
+            raise FileError(f"{path}: {advice}")
+    return None
 
 
 @contextmanager
