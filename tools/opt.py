@@ -1,13 +1,13 @@
-"""fluid-opt: runs passes over MLIR files, and prints the IR or the C that it becomes."""
+"""fluid-opt: runs passes over MLIR or a model file, and prints the IR or the C that it becomes."""
 
 from __future__ import annotations
 
 import argparse
 import difflib
-import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,22 +20,30 @@ from fluid.codegen.c_program import CSource
 from fluid.codegen.cuda_program import CudaSource
 from fluid.dialect import syntax
 from fluid.dialect.cpus import CPUS, cpu_named
-from fluid.dialect.errors import ArgumentError, FluidError, ProgramError
+from fluid.dialect.errors import ArgumentError, FluidError
 from fluid.dialect.signature import entry_function, functions
+from fluid.importers.files import graph_file
 from fluid.runtime.threads import thread_count
+from fluid.tools.terminal import add_input_options, exit_status, report
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import Machine, is_planned
 from fluid.transforms.notes import check_notes
 from fluid.transforms.pipeline import PASSES, pipeline
 
+PROGRAM = "fluid-opt"
 SEPARATOR = "// -----"
 EMITTERS = {"c": CSource, "cuda": CudaSource}
 
 
 def _arguments() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fluid-opt", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog=PROGRAM, description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="MLIR files; standard input if absent or -")
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="MLIR, ONNX or Paddle; MLIR on stdin if absent or -",
+    )
     add(
         "-p",
         "--pass",
@@ -81,6 +89,7 @@ def _arguments() -> argparse.ArgumentParser:
         action="store_true",
         help=f"treat the pieces between '{SEPARATOR}' lines separately",
     )
+    add_input_options(parser)
     add("--print-op-generic", action="store_true", help="print ops in MLIR's generic form")
     add("--print-debuginfo", action="store_true", help="print source locations")
     add("-o", "--output", type=Path, metavar="FILE", help="write here, and only if nothing failed")
@@ -101,13 +110,26 @@ def _passes(lists: Sequence[str]) -> Iterator[ModulePass]:
         raise ArgumentError(f"--pass: {str(error).strip()}") from None
 
 
-def _pieces(file: str, split: bool) -> Iterator[tuple[str, str, int]]:
-    """Each program's text, with its file's name and its first line there."""
+def _traced(file: str, options: argparse.Namespace) -> ModuleOp:
+    from fluid.compiled_model import CompiledModel
+    from fluid.compiling import compile
+    from fluid.tools.inputs import made_up_inputs
+
+    model = compile(file)
+    assert isinstance(model, CompiledModel)
+    return model.trace(**made_up_inputs(model.inputs, options)).module
+
+
+def _pieces(file: str, options: argparse.Namespace) -> Iterator[Callable[[], ModuleOp]]:
+    """For each program in the file, a function that reads it."""
+    if file != "-" and graph_file(Path(file)):
+        yield partial(_traced, file, options)
+        return
     name = "<stdin>" if file == "-" else file
     text = syntax.decode(sys.stdin.buffer.read(), name) if file == "-" else syntax.read(Path(file))
-    line = 1
+    line, split = 1, options.split_input_file
     for piece in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text) if split else [text]:
-        yield piece, name, line
+        yield partial(syntax.parse, piece, name, line)
         line += piece.count("\n")
 
 
@@ -149,20 +171,15 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
         return str(EMITTERS[options.emit](entry_function(module)))
 
 
-def _report(error: FluidError) -> None:
-    is_located = isinstance(error, ProgramError) and ": error: " in str(error)
-    print(error if is_located else f"fluid-opt: error: {error}", file=sys.stderr)
-
-
 def _run(options: argparse.Namespace) -> bool:
     passes, outputs, failed = list(_passes(options.passes)), [], False
     with statistics.collecting() as collected:
         for file in options.files or ["-"]:
-            for piece in _pieces(file, options.split_input_file):
+            for read in _pieces(file, options):
                 try:
-                    outputs.append(_transform(syntax.parse(*piece), passes, options))
+                    outputs.append(_transform(read(), passes, options))
                 except FluidError as error:
-                    _report(error)
+                    report(PROGRAM, error)
                     failed = True
     output = f"{SEPARATOR}\n".join(outputs)
     if options.output is None:
@@ -181,12 +198,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name, kind in PASSES.items():
             print(f"{name:18}{kind.__doc__}")
         return 0
-    try:
-        return 0 if _run(options) else 1
-    except FluidError as error:
-        _report(error)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
-        _report(FluidError(f"{error.filename or 'output'}: {error.strerror}"))
-    return 1
+    return exit_status(PROGRAM, lambda: _run(options))

@@ -1,0 +1,80 @@
+"""Runs, times and describes models: ONNX, Paddle, MLIR, or a program that fluid saved."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from fluid.tools.terminal import add_input_options, exit_status, in_bytes
+
+PROGRAM = "fluid"
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= (seconds := float(text)) < math.inf:
+        raise ValueError
+    return seconds
+
+
+def _add_compile_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", default="cpu", help="cpu (the default) or cuda")
+    parser.add_argument("--threads", type=int, help="default: the CPUs that this process may use")
+    parser.add_argument("--precision", default="f32", help="f32 (the default), or tf32 on a GPU")
+
+
+def _arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=PROGRAM, description=__doc__, allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    run, info, bench, cache = (
+        commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for name, summary in (
+            ("run", "run a model, and summarise or save its outputs"),
+            ("info", "list a model's inputs, outputs, ops and size"),
+            ("bench", "time a model, on random inputs unless given others"),
+            ("cache", "show or clear the cache of compiled programs"),
+        )
+    )
+    for each in (run, info, bench):
+        each.add_argument("model", metavar="MODEL", help="a model's file or folder")
+    for each in (run, bench):
+        add_input_options(each, allows_shapes=each is bench)
+        _add_compile_options(each)
+    run.add_argument(
+        "-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy"
+    )
+    bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to time it for")
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    return parser
+
+
+def _cache(action: str) -> None:
+    from fluid.runtime.cache import cache_folder
+
+    count = size = 0
+    with cache_folder() as folder:
+        # Locks and scratch folders may be in use by a compile.
+        for entry in folder.glob("*.entry"):
+            with suppress(FileNotFoundError):
+                count, size = count + 1, size + entry.stat().st_size
+                if action == "clear":
+                    entry.unlink()
+    contents = f"{count} compiled {'program' if count == 1 else 'programs'}, {in_bytes(size)}"
+    print(f"{folder}: {'removed ' if action == 'clear' else ''}{contents}")
+
+
+def _work(options: argparse.Namespace) -> bool:
+    if options.command == "cache":
+        _cache(options.action)
+    else:
+        # Only now, since this imports the compiler.
+        from fluid.tools.models import COMMANDS
+
+        COMMANDS[options.command](options)
+    return True
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _arguments().parse_args(argv)
+    return exit_status(PROGRAM, lambda: _work(options))

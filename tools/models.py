@@ -1,0 +1,185 @@
+"""`fluid run`, `fluid info` and `fluid bench`."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+import time
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fluid import compiling
+from fluid.compiled_model import CompiledModel
+from fluid.dialect.attributes import value_spec
+from fluid.dialect.errors import ArgumentError
+from fluid.dialect.operation import FluidOp
+from fluid.dialect.signature import Signature, entry_function
+from fluid.dialect.spec import Array, Spec, spec_of
+from fluid.imported import Imported
+from fluid.importers.files import read_model, reporting
+from fluid.importers.model import Port
+from fluid.ports import converted_array, widened
+from fluid.reading import model_graph, read_program
+from fluid.tools.inputs import given_inputs, made_up_inputs
+from fluid.tools.terminal import in_bytes, printable, progress
+
+# A larger output is summarised.
+MAX_SHOWN_ELEMENTS = 32
+MIN_TIMED_CALLS = 5
+
+
+class Opened(NamedTuple):
+    """Another framework's model, or one of fluid's own programs."""
+
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    ops: Mapping[str, int]
+    weights: Sequence[Spec]
+    # Takes the target, the threads, the precision and the passes.
+    compile: Callable[..., Any]
+
+
+def _ports(names: Sequence[str], specs: Sequence[Spec]) -> dict[str, Port]:
+    return {
+        name: Port(tuple(n if isinstance(n, int) else str(n) for n in spec.shape), spec.dtype)
+        for name, spec in zip(names, specs, strict=True)
+    }
+
+
+def _open(source: str) -> Opened:
+    with progress(f"Reading {source}"):
+        if graph := model_graph(source):
+            model = read_model(graph)
+            weights = [spec_of(weight.array) for weight in model.weights.values()]
+            return Opened(
+                model.inputs,
+                model.outputs,
+                model.ops,
+                weights,
+                lambda *options: CompiledModel(Imported(model), *options),
+            )
+        program = read_program(Path(source), None)
+    signature = Signature(entry_function(program.module))
+    return Opened(
+        _ports(program.feeds, list(map(value_spec, signature.feeds))),
+        _ports(program.fetches, list(map(value_spec, signature.fetches))),
+        Counter(op.definition.name for op in signature.block.ops if isinstance(op, FluidOp)),
+        [storage.spec for storage in program.persistables.values()],
+        partial(compiling.compile, program),
+    )
+
+
+def _first_call(
+    model: Opened, arrays: Sequence[Array], options: argparse.Namespace
+) -> tuple[Any, Any]:
+    with progress(f"Compiling {options.model}"):
+        compiled = model.compile(options.target, options.threads, options.precision, None)
+        return compiled, compiled(*arrays)
+
+
+def _show(rows: Sequence[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in rows) + 2
+    for label, text in rows:
+        print(label.ljust(width) + printable(text))
+
+
+def _summary(array: Array) -> str:
+    if array.size <= MAX_SHOWN_ELEMENTS:
+        return np.array2string(array, precision=6)
+    with np.errstate(all="ignore"):
+        mean = array.mean(dtype=np.float64)
+    return f"min {array.min():.6g}, mean {mean:.6g}, max {array.max():.6g}"
+
+
+def _check_destination(path: Path, outputs: Mapping[str, Port]) -> None:
+    if path.suffix.lower() not in (".npy", ".npz"):
+        raise ArgumentError(f"{path}: the outputs are saved as .npz or .npy")
+    if path.suffix.lower() == ".npy" and len(outputs) != 1:
+        raise ArgumentError(f"{path}: the model has {len(outputs)} outputs; save them as .npz")
+
+
+def _save(path: Path, outputs: Mapping[str, Array]) -> None:
+    with reporting(path), path.open("wb") as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, next(iter(outputs.values())))
+            return
+        # `np.savez` takes names as keywords, and so cannot save one such as `file`.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+
+
+def run(options: argparse.Namespace) -> None:
+    model = _open(options.model)
+    given = given_inputs(model.inputs, options.inputs)
+    if missing := [name for name in model.inputs if name not in given]:
+        needs = ", ".join(f"{name} ({model.inputs[name]})" for name in missing)
+        raise ArgumentError(f"the model needs {needs}: pass --input {missing[0]}=FILE.npy")
+    if options.output:
+        _check_destination(Path(options.output), model.outputs)
+    _, results = _first_call(model, [given[name] for name in model.inputs], options)
+    listed = results if isinstance(results, tuple) else [results]
+    # NumPy's files cannot hold a type such as bfloat16.
+    arrays = [y.astype(widened(y.dtype)) if y.dtype.kind == "V" else y for y in listed]
+    outputs = dict(zip(model.outputs, arrays, strict=True))
+    if options.output:
+        _save(Path(options.output), outputs)
+    for name, array in outputs.items():
+        print(printable(f"{name}: {spec_of(array)}\n{textwrap.indent(_summary(array), '  ')}"))
+
+
+def info(options: argparse.Namespace) -> None:
+    model = _open(options.model)
+    numbers = sum(spec.size for spec in model.weights)
+    size = in_bytes(sum(spec.nbytes for spec in model.weights))
+    _show(
+        [
+            *(
+                ("input", f"{name}: {port}{', decides a shape' if port.is_static else ''}")
+                for name, port in model.inputs.items()
+            ),
+            *(("output", f"{name}: {port}") for name, port in model.outputs.items()),
+            ("weights", f"{numbers:,} numbers in {len(model.weights):,} tensors, {size}"),
+            ("ops", f"{sum(model.ops.values()):,} of {len(model.ops):,} kinds"),
+            *(("", f"{count:6,} {kind}") for kind, count in Counter(model.ops).most_common()),
+        ]
+    )
+
+
+def _in_seconds(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.2f} {unit}"
+
+
+def bench(options: argparse.Namespace) -> None:
+    model = _open(options.model)
+    given = made_up_inputs(model.inputs, options)
+    # Conversion is no part of what is timed.
+    arrays = [converted_array(name, given[name], port.dtype) for name, port in model.inputs.items()]
+    start = time.perf_counter()
+    compiled, _ = _first_call(model, arrays, options)
+    ready, times = time.perf_counter(), list[float]()
+    while len(times) < MIN_TIMED_CALLS or time.perf_counter() < ready + options.seconds:
+        before = time.perf_counter()
+        compiled(*arrays)
+        times.append(time.perf_counter() - before)
+    best, median, slow = map(_in_seconds, np.percentile(times, [0, 50, 95]))
+    _show(
+        [
+            *(("input", f"{name}: {spec_of(given[name])}") for name in model.inputs),
+            ("first call", f"{_in_seconds(ready - start)}, with the compile unless it was cached"),
+            ("per call", f"median {median}, best {best}, 95% under {slow} ({len(times):,} calls)"),
+            ("kernels", f"{compiled.stats.kernels:,}"),
+            ("workspace", in_bytes(compiled.stats.arena_bytes)),
+        ]
+    )
+
+
+COMMANDS = {"run": run, "info": info, "bench": bench}
