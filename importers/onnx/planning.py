@@ -153,7 +153,8 @@ class _Planner:
         self, frame: _Frame, node: NodeProto, inputs: list[str], schema: onnx.defs.OpSchema
     ) -> None:
         op = "" if schema.domain else node.op_type
-        given = {each.name: read_attribute(each, self.path) for each in node.attribute}
+        attributes = schemas.checked_attributes(schema, node)
+        given = {each.name: read_attribute(each, self.path) for each in attributes}
         if op == "Constant" and len(given) == len(node.output) == 1:
             ((kind, value),) = given.items()
             dtype = F32 if "float" in kind else I64 if "int" in kind else None
@@ -171,6 +172,8 @@ class _Planner:
             return self.refuse(frame, node, objection or ops.REASONS.get(op))
         if (types := self.input_types(node, inputs)) is None:
             return self.skip(frame, node)
+        # A definition would pass over what its schema does not allow.
+        schemas.output_types(schema, node, types, frame.opsets)
         if not (function := schemas.definition(schema, node, types, frame.opsets[schema.domain])):
             return self.refuse(frame, node, objection or "for these inputs")
         frame = frame._replace(caller=frame.caller or node)

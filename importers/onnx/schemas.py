@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,15 @@ def default_attributes(schema: defs.OpSchema) -> dict[str, onnx.AttributeProto]:
 @functools.cache
 def default_values(schema: defs.OpSchema) -> dict[str, Any]:
     return {name: read_attribute(a, Path()) for name, a in default_attributes(schema).items()}
+
+
+def checked_attributes(schema: defs.OpSchema, node: NodeProto) -> Iterator[onnx.AttributeProto]:
+    """Those whose names start with two underscores are some tool's own notes."""
+    expected = schema.attributes
+    for each in (each for each in node.attribute if not each.name.startswith("__")):
+        if each.name not in expected or each.type != int(expected[each.name].type):
+            raise onnx.checker.ValidationError(f"it has no attribute {each.name!r} of that type")
+        yield each
 
 
 def tensor_type(element_type: int, shape: Sequence[int | str | None] | None) -> TypeProto:

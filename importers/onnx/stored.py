@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, helper, numpy_helper
 
 from fluid.dialect.errors import FileError
@@ -36,9 +36,22 @@ def damaged(reason: object) -> FileError:
     return FileError(f"this is not a whole ONNX model; it may be corrupt or truncated: {reason}")
 
 
+def _check_text(message: Message) -> None:
+    """The protobuf library hands over bytes where text is not UTF-8."""
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for part in [value] if isinstance(value, Message) else value:
+                _check_text(part)
+        elif field.type == field.TYPE_STRING:
+            texts = [value] if isinstance(value, str | bytes) else value
+            if any(isinstance(text, bytes) for text in texts):
+                raise DecodeError(f"a {field.name} is not text")
+
+
 def parse(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(path.read_bytes())
+        _check_text(model)
     except DecodeError as error:
         raise damaged(error) from None
     # A file that is cut between two fields still parses.

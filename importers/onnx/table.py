@@ -86,7 +86,7 @@ class Converter:
     ) -> None:
         self.function, self.outputs, self.guard = function, outputs, guard
         self.parameters = inspect.signature(function).parameters
-        self._inputs = [p for p in self.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        self.inputs = [p for p in self.parameters.values() if p.kind is not p.KEYWORD_ONLY]
         self.choices = {
             name: typing.get_args(hint)
             for name, hint in typing.get_type_hints(function).items()
@@ -95,14 +95,14 @@ class Converter:
 
     def kind(self, index: int) -> str:
         """The annotation of an input."""
-        annotation: str = self._inputs[min(index, len(self._inputs) - 1)].annotation
+        annotation: str = self.inputs[min(index, len(self.inputs) - 1)].annotation
         return annotation.removesuffix(" | None")
 
     def objections(
         self, inputs: int, outputs: int, attributes: Mapping[str, Any], defaults: Mapping[str, Any]
     ) -> Iterator[str]:
         """What a node has that this converter cannot take."""
-        if inputs > len(self._inputs) and all(p.kind != p.VAR_POSITIONAL for p in self._inputs):
+        if inputs > len(self.inputs) and all(p.kind != p.VAR_POSITIONAL for p in self.inputs):
             yield f"{inputs} inputs"
         if outputs > (self.outputs or outputs):
             yield f"{outputs} outputs"

@@ -85,7 +85,7 @@ for _name in (*_UNARY, *_BINARY):
 
 @converts("Identity", "Cast", "CastLike")
 def identity(x: Value, like: Spec | None = None) -> Value:
-    """Every result is cast to its output's type."""
+    # Every result is cast to its output's type.
     return x
 
 

@@ -122,6 +122,7 @@ def _scatter(x: Value, places: Value, updates: Value, axis: int, reduction: Redu
 def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int, reduction: Reduction = "none"
 ) -> Value:
+    """Without a reduction, unequal updates to one place are an error."""
     axis = axis_index(axis, x.rank)
     if indices.shape != updates.shape:
         raise ArgumentError(f"the indices {indices.spec} do not match the updates {updates.spec}")
@@ -135,6 +136,7 @@ def scatter_elements(
 
 @converts("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
+    """Without a reduction, unequal updates to one place are an error."""
     table, places = _flat_positions(x, indices, 0)
     if updates.shape != (*indices.shape[:-1], *x.shape[fixed(indices.shape[-1]) :]):
         raise ArgumentError(f"the updates {updates.spec} do not suit {x.spec} and {indices.spec}")

@@ -79,7 +79,7 @@ def rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
 def group_norm(
     x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int, node: Node
 ) -> Value:
-    """Before opset 21, a group's channels share one scale and one bias."""
+    # Before opset 21, a group's channels share one scale and one bias.
     if node.version < 21:
         members = (num_groups, x.shape[1] // num_groups)
         scale, bias = (

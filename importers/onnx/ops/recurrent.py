@@ -101,6 +101,8 @@ def _add_layer(name: str, step: Callable[..., list[Value]], usual: tuple[str, ..
         layout: Literal[0, 1] = 0,
         linear_before_reset: int = 0,
     ) -> list[Value]:
+        """They are unrolled, so each length of sequence is a program of its own."""
+
         def swapped(tensor: Value) -> Value:
             return transpose(tensor, axis=(1, 0, 2)) if layout else tensor
 

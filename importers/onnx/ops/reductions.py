@@ -114,7 +114,7 @@ def _hardmax(x: Value, *, axis: int) -> Value:
 def _add_softmax(name: str, op: Callable[..., Value]) -> None:
     @converts(name)
     def softmax(x: Value, *, axis: int, node: Node) -> Value:
-        """Before opset 13, it spans all the axes from `axis` on."""
+        # Before opset 13, it spans all the axes from `axis` on.
         if node.version >= 13 or axis in (-1, x.rank - 1):
             return op(x, axis=axis)
         return op(flatten(x, axis=axis), axis=1).reshape(x.shape)
@@ -139,5 +139,5 @@ def running_sums(x: Value, axis: int, *, exclusive: int, reverse: int) -> Value:
 
 @converts("TopK", outputs=2)
 def top_k(x: Value, k: Dim, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Value, Value]:
-    """Where any order would do, they are sorted all the same."""
+    """It always sorts, and its work is the square of the axis's length."""
     return ranking.top_k(x, k, axis, bool(largest))

@@ -24,7 +24,8 @@ from fluid.importers.operations.padding import pad_by_copying, pad_with
 
 @converts("If", outputs=None)
 def choose_branch(condition: int) -> int:
-    """Gives the number of a branch. Only a condition on shapes and constants gets this far."""
+    """Its condition must come from shapes and constants."""
+    # The number of a branch.
     return condition
 
 

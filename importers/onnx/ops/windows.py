@@ -92,6 +92,16 @@ def conv_transpose(
     return _biased(windows.convolve_transposed(x, w, window, group, extras), bias)
 
 
+def _disputed(attributes: Mapping[str, Any]) -> str | None:
+    """Pooling on which ONNX's text, its test cases and ONNX Runtime do not all agree."""
+    axes = zip(attributes.get("strides", ()), attributes.get("kernel_shape", ()), strict=False)
+    if "SAME" in attributes.get("auto_pad", "") and any(step > size + 1 for step, size in axes):
+        return "auto_pad with strides that would make the padding negative"
+    is_dilated = max(attributes.get("dilations", ()), default=1) > 1
+    overhangs = attributes.get("ceil_mode") and attributes.get("count_include_pad")
+    return "dilations with ceil_mode and count_include_pad" if is_dilated and overhangs else None
+
+
 def _first_largest(x: Value, y: Value, window: Window, storage_order: int) -> Value:
     """The position in all of `x` of each window's first largest element."""
     order = (0, 1, *range(2, x.rank)[:: -1 if storage_order else 1])
@@ -108,7 +118,7 @@ def _first_largest(x: Value, y: Value, window: Window, storage_order: int) -> Va
     return reduce_max(where(equal(taps, first), cells, -1), dim=window.inner_axes)
 
 
-@converts("MaxPool", outputs=2)
+@converts("MaxPool", outputs=2, guard=_disputed)
 def max_pool(
     x: Value,
     *,
@@ -129,14 +139,7 @@ def max_pool(
     return [y, _first_largest(x, y, window, storage_order)] if len(node.dtypes) > 1 else [y]
 
 
-def _is_disputed(attributes: Mapping[str, Any]) -> str | None:
-    """ONNX's own test case counts what overhangs the padding here, and ONNX Runtime does not."""
-    is_dilated = max(attributes.get("dilations", ()), default=1) > 1
-    overhangs = attributes.get("ceil_mode") and attributes.get("count_include_pad")
-    return "dilations with ceil_mode and count_include_pad" if is_dilated and overhangs else None
-
-
-@converts("AveragePool", guard=_is_disputed)
+@converts("AveragePool", guard=_disputed)
 def average_pool(
     x: Value,
     *,
@@ -169,7 +172,7 @@ def max_unpool(
     return scatter_elements(zeros, indices.reshape(flat), x.reshape(flat), axis=0).reshape(shape)
 
 
-@converts("LpPool")
+@converts("LpPool", guard=_disputed)
 def norm_pool(
     x: Value,
     *,
