@@ -29,8 +29,9 @@ def _reduction(op: Definition) -> Callable[..., Value]:
         reduce_all: bool = False,
         dtype: DType | None = None,
     ) -> Value:
-        # The declared type says what bools and narrow integers were added up in.
-        x = x.astype(context.result_dtype() if op is reductions.reduce_sum else x.dtype)
+        if op is reductions.reduce_sum:
+            # Without a `dtype`, only the result says whether bools and integers were widened.
+            x = x.astype(context.result_dtype() if dtype is None else dtype)
         x = not_equal(x, 0) if "b" in op.scalar and x.dtype != BOOL else x
         return op(x, dim=() if reduce_all or not x.rank else axis, keep_dim=keepdim)
 

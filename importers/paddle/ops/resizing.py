@@ -16,6 +16,7 @@ from fluid.importers.operations.resizing import Resampling
 from fluid.importers.paddle.ops.images import Layout, channels_first, in_layout
 from fluid.importers.paddle.table import Floats, converts
 
+Method: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 Alignment: TypeAlias = Literal["corners", "centres", "starts"]
 
 _NEAREST, _LINEAR = Resampling("nearest"), Resampling("linear")
@@ -67,7 +68,7 @@ def _resize(
     return method.sample(x, axis, positions.astype(x.dtype))
 
 
-def _interpolation(method: Resampling, keeps_factors: bool) -> Callable[..., Value]:
+def _interpolation(usual: str, keeps_factors: bool) -> Callable[..., Value]:
     """The first version of these ops spaced its samples by the sizes, even if given a factor."""
 
     def convert(
@@ -82,9 +83,9 @@ def _interpolation(method: Resampling, keeps_factors: bool) -> Callable[..., Val
         align_corners: bool = True,
         align_mode: Literal[0, 1] = 1,
         data_format: Layout = "NCHW",
-        interp_method: str = "",
+        interp_method: Method | None = None,
     ) -> Value:
-        x = channels_first(x, data_format)
+        x, method = channels_first(x, data_format), _METHODS[interp_method or usual]
         lengths = x.shape[2:]
         factors = scale * len(lengths) if len(scale) == 1 else scale
         factors = factors if min(factors, default=0) > 0 and not size_tensor else ()
@@ -108,6 +109,6 @@ _SPELLINGS = {
     "scale": "Scale",
     "data_format": "data_layout",
 }
-for _name, _method in _METHODS.items():
-    converts(f"{_name}_interp", "", **_SPELLINGS)(_interpolation(_method, False))
-    converts(f"{_name}_interp_v2", f"{_name}_interp", **_SPELLINGS)(_interpolation(_method, True))
+for _name in _METHODS:
+    converts(f"{_name}_interp", "", **_SPELLINGS)(_interpolation(_name, False))
+    converts(f"{_name}_interp_v2", f"{_name}_interp", **_SPELLINGS)(_interpolation(_name, True))
