@@ -79,6 +79,7 @@ class _Planner:
     def __init__(self, model: onnx.ModelProto, path: Path) -> None:
         self.path, self.nodes = path, itertools.count()
         self.functions = {(schemas.domain_of(f), f.name, f.overload): f for f in model.functions}
+        self.declared = {each.name: each.type for each in model.graph.value_info}
         # A tensor has no type once something that it comes from has been refused.
         self.types: dict[str, TypeProto | None] = {}
         self.constants: dict[str, Array] = {}
@@ -93,6 +94,8 @@ class _Planner:
         unique = name
         while unique in self.types or (frame.depth and unique == name):
             unique = f"{name}#{next(self.nodes)}"
+        if type and unique in self.declared:
+            type = schemas.with_rank(type, self.declared[unique])
         frame.names[name], self.types[unique] = unique, type
         return unique
 

@@ -69,6 +69,13 @@ def without_shape(type: TypeProto, keeps_rank: bool = False) -> TypeProto:
     return tensor_type(tensor.elem_type, [None] * len(tensor.shape.dim) if has_rank else None)
 
 
+def with_rank(inferred: TypeProto, declared: TypeProto) -> TypeProto:
+    """Some definitions need a rank, which a file may declare where inference has lost it."""
+    tensor, hint = inferred.tensor_type, declared.tensor_type
+    is_better = hint.elem_type == tensor.elem_type and not tensor.HasField("shape")
+    return without_shape(declared, keeps_rank=True) if is_better else inferred
+
+
 def type_objection(type: TypeProto) -> str | None:
     if (kind := type.WhichOneof("value")) not in (None, "tensor_type"):
         return f"{kind.removesuffix('_type').replace('_', ' ')} values"
