@@ -9,15 +9,18 @@ from typing import Any
 from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
 from fluid.building import Options
+from fluid.compiled_model import CompiledModel
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.sizes import Dim, Size, fixed
 from fluid.dialect.spec import Array, Spec
 from fluid.feeds import Feeds
+from fluid.imported import Imported
+from fluid.importers.files import read_model
 from fluid.naming import Pattern
 from fluid.native_function import NativeFunction
-from fluid.reading import read_program
+from fluid.reading import model_graph, read_program
 from fluid.runtime.executable import OnDevice
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER
@@ -89,12 +92,15 @@ def compile(
     precision: str = "f32",
     passes: Sequence[str] | None = None,
     persistables: Mapping[str, Any] | None = None,
-) -> Compiled:
-    """Compiles MLIR text, an `.mlir` file, a traced `Program`, or the file that one saved.
+) -> Compiled | CompiledModel:
+    """Compiles MLIR text or its file, a `Program` or its file, or an ONNX or Paddle model.
 
     Text holds no weights: `persistables` gives each an array to copy, or a Parameter to share.
     """
     options = Options.checked(target, threads, precision, passes)
+    if graph := model_graph(source):
+        module = Imported(read_model(graph), persistables)
+        return CompiledModel(module, target, threads, precision, passes)
     if not isinstance(source, Program):
         return Compiled(read_program(source, persistables), options)
     if persistables:

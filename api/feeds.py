@@ -8,6 +8,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fluid import ports
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.signature import Signature, entry_function
@@ -24,13 +25,7 @@ class Feeds:
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments, in the order of the feeds."""
-        given = {**dict(zip(self.specs, args, strict=False)), **kwargs}
-        if len(args) + len(kwargs) != len(self.specs) or given.keys() != self.specs.keys():
-            found = ", ".join([f"{len(args)} by position", *kwargs])
-            raise ArgumentError(
-                f"expected the arguments ({', '.join(self.specs)}), but got {found}"
-            )
-        return {name: given[name] for name in self.specs}
+        return dict(zip(self.specs, ports.named(self.specs, args, kwargs), strict=True))
 
     def sizes(self, found: Mapping[str, Spec]) -> dict[str, Dim]:
         """Checks the arguments' shapes, and gives the value that they imply for each named size."""

@@ -17,8 +17,8 @@ from fluid.arrays import as_array
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import constants, gathering, scalar, views
+from fluid.dialect.ops.positions import checked
 from fluid.dialect.spec import BOOL, F32, F64, I64, axis_index, axis_indices, position_dtype
-from fluid.indexing import checked
 from fluid.parameter import Parameter
 from fluid.tensors import (
     Axes,

@@ -10,35 +10,12 @@ import numpy as np
 from fluid.caller import user_line
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError, IndexRangeError, TraceError
-from fluid.dialect.ops import gathering, views
-from fluid.dialect.ops.reductions import reduce_any
-from fluid.dialect.ops.scalar import where
+from fluid.dialect.ops import views
+from fluid.dialect.ops.positions import checked, take_unchecked
 from fluid.dialect.sizes import Dim, Shape, ceil_div, fixed, product
-from fluid.dialect.spec import BOOL, I32, I64, broadcast, position_dtype, with_dim
+from fluid.dialect.spec import BOOL, broadcast, position_dtype
 from fluid.tape import RECORDER, Node
 from fluid.traced_sizes import as_dim, traced
-
-
-def checked(index: Value, size: Dim, name: str, from_end: bool = True) -> Value:
-    """Positions in `[0, size)`, or else the call fails. Negative ones may count `from_end`."""
-    if index.dtype.kind != "i":
-        raise ArgumentError(f"{name} must be integers, but found {index.spec}")
-    low, dtype = -size if from_end else 0, position_dtype(size)
-    message = f"{name} must lie in [{low}, {size})"
-    if size == 0 and 0 not in index.shape:
-        raise IndexRangeError(f"{message}, which is empty")
-    # Narrowing comes after the check, or it could wrap an index into the range.
-    index = index if dtype == I32 else index.astype(I64)
-    outside = reduce_any((index < low) | (index >= size))
-    index = views.require(index, outside, message=message).astype(dtype)
-    return where(index < 0, index + size, index) if from_end else index
-
-
-def take_unchecked(x: Value, positions: Value, axis: int) -> Value:
-    """Replaces `axis` with the axes of `positions`, which are known to be in range."""
-    column = positions.reshape(with_dim((1,) * x.rank, axis, product(positions.shape)))
-    taken = gathering.take_along_axis(x, column, axis=axis)
-    return taken.reshape((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
 
 
 def _is_mask(item: object) -> bool:

@@ -6,9 +6,9 @@ import operator
 
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import gathering
+from fluid.dialect.ops.positions import checked
 from fluid.dialect.ops.windows import pad_last
 from fluid.dialect.spec import axis_index, with_dim
-from fluid.indexing import checked
 from fluid.tensors import Tensor, TensorLike, as_indices, promote
 
 

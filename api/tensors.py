@@ -15,6 +15,7 @@ from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.ops import constants, reductions, scans, views
+from fluid.dialect.ops.positions import checked, take_unchecked
 from fluid.dialect.sizes import Shape, fixed
 from fluid.dialect.spec import (
     BOOL,
@@ -27,7 +28,7 @@ from fluid.dialect.spec import (
     axis_indices,
     position_dtype,
 )
-from fluid.indexing import checked, index_value, take_unchecked
+from fluid.indexing import index_value
 from fluid.tape import RECORDER, Node
 from fluid.traced_sizes import as_dim, is_traced_size, traced
 

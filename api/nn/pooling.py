@@ -10,12 +10,12 @@ from fluid import ufuncs
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.convolutions import pool2d
+from fluid.dialect.ops.positions import take_unchecked
 from fluid.dialect.ops.reductions import reduce_mean, reduce_sum
 from fluid.dialect.ops.scalar import where
 from fluid.dialect.ops.windows import at_most, pad_last
 from fluid.dialect.sizes import Dim, fixed, quotient
 from fluid.dialect.spec import I32
-from fluid.indexing import take_unchecked
 from fluid.nn.images import Sizes, on_images, pair
 from fluid.nn.module import Module
 from fluid.tensors import Tensor, TensorLike, promote, tensor

@@ -10,10 +10,10 @@ import numpy as np
 
 from fluid import functions, padding, ufuncs
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.ops.positions import take_unchecked
 from fluid.dialect.ops.windows import pad_last
 from fluid.dialect.sizes import quotient
 from fluid.dialect.spec import F32, F64, I32
-from fluid.indexing import take_unchecked
 from fluid.nn.images import Sizes, per_axis
 from fluid.nn.module import Module
 from fluid.tensors import Tensor, TensorLike, promote, tensor

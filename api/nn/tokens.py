@@ -8,8 +8,8 @@ from typing import Any
 from fluid import functions
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.constants import iota
+from fluid.dialect.ops.positions import checked, take_unchecked
 from fluid.dialect.spec import I64
-from fluid.indexing import checked, take_unchecked
 from fluid.nn.images import per_axis
 from fluid.nn.layers import weight_dtype
 from fluid.nn.module import Module
