@@ -10,7 +10,7 @@ from fluid import nn
 from fluid.dialect.definition import DEFINITIONS
 
 DTYPES = [np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")]
-OWN_TYPE = ("cast", "constant", "random_bits", "arg_max", "arg_min")
+OWN_TYPE = ("wide_sum", "cast", "constant", "random_bits", "arg_max", "arg_min")
 WHOLE = [0, 1, -1, 2, -2, 3, -3, 6, 7, -7, 30, -30]
 
 

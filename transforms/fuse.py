@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
@@ -63,19 +62,27 @@ class Clustering:
     def level_after(self, groups: Iterable[Group]) -> int:
         return max((self.level[group] + 1 for group in groups), default=0)
 
-    def rank(self, cone: Group, producer: Group) -> tuple[int, int]:
-        passed = (x for op in cone.members for x in op.operands if x.owner in producer.members)
-        return -max(eventual(value_spec(x).elements) for x in passed), -self.level[producer]
+    def by_preference(self, cone: Group) -> list[Group]:
+        """Its producers, latest first. But an epilogue saves more than reading a row's sum does."""
+        latest = sorted(self.inputs(cone), key=lambda group: -self.level[group])
+        if not any(group.contraction for group in latest):
+            return latest
+
+        def passed(producer: Group) -> int:
+            values = (x for op in cone.members for x in op.operands if x.owner in producer.members)
+            return max(eventual(value_spec(x).elements) for x in values)
+
+        return sorted(latest, key=passed, reverse=True)
 
     def join_producers(self) -> None:
-        """Each cone, from the top, merges with its producers, by the size of what they pass it.
+        """Each cone, from the top, merges with its producers.
 
         A producer that others read too is taken only if that does not delay it. Nothing else that
         the cone needs can then depend on it, so there is no cycle to search for.
         """
         cones = list(dict.fromkeys(self.group[op] for op in reversed(self.ops)))
         for cone in reversed(cones):
-            for producer in sorted(self.inputs(cone), key=partial(self.rank, cone)):
+            for producer in self.by_preference(cone):
                 if not cone.could_share_loops(producer):
                     continue
                 ready = self.level_after(g for g in self.inputs(cone) if g is not producer)
