@@ -218,6 +218,16 @@ def test_batch_norm_learns_in_train_mode_unless_it_is_frozen(tmp_path, is_frozen
     np.testing.assert_allclose(model.state_dict()["variance"], 0.9 * B * B + 0.1 * variance, 1e-6)
 
 
+def test_a_batch_norm_that_is_used_twice_learns_twice(tmp_path):
+    p = Program()
+    operands = {name: p.weight(name, B * B) for name in ("Mean", "Variance", "Scale", "Bias")}
+    x = p.feed("x", [-1, 2])
+    ys = [p.op("batch_norm", X=x, momentum=0.5, is_test=True, **operands) for _ in range(2)]
+    model = fluid.load(p.save(tmp_path / "__model__", *ys)).train()
+    model(W)
+    np.testing.assert_allclose(model.state_dict()["Mean"], 0.25 * B * B + 0.75 * W.mean(0))
+
+
 @pytest.mark.parametrize(
     ("mode", "in_eval", "kept"), [("downgrade_in_infer", 0.25, 1), ("upscale_in_train", 1, 4)]
 )

@@ -32,7 +32,7 @@ class Runner:
         }
         for node in self.graph.nodes:
             try:
-                values |= self._apply(node, scope, values)
+                self._apply(node, scope, values)
             except FluidError as error:
                 # The same error, since a trace may act on what it carries.
                 error.args = (f"{node}: {error}",)
@@ -43,12 +43,11 @@ class Runner:
                 ) from error
         return [values[name].recorded for name in self.graph.outputs.values()]
 
-    def _apply(self, node: Node, scope: Scope, values: Mapping[str, Value]) -> dict[str, Folding]:
+    def _apply(self, node: Node, scope: Scope, values: dict[str, Folding]) -> None:
         converter, variables = converter_for(node.kind, self.graph.is_pir), self.graph.variables
         assert converter is not None
-        context = Context(scope, node, converter.sources(node), variables)
-        made = {}
-        slots = zip(converter.outputs(node), converter.apply(context, values), strict=True)
+        context = Context(scope, node, converter.sources(node), variables, values)
+        slots = zip(converter.outputs(node), converter.apply(context), strict=True)
         for names, tensors in slots:
             if names and len(names) != len(tensors):
                 raise ArgumentError(f"it gives {len(tensors)} tensors, not {len(names)}")
@@ -57,5 +56,4 @@ class Runner:
                 if not tensor.rank and name in variables and len(variables[name].dims) == 1:
                     tensor = tensor.reshape((1,))
                 assert isinstance(tensor, Folding)
-                made[name] = tensor
-        return made
+                values[name] = tensor

@@ -67,6 +67,7 @@ class Context:
     node: Node
     sources: Mapping[str, Any]
     variables: Mapping[str, Variable]
+    values: dict[str, Folding]
 
     def known(self, elements: Any, dtype: DType) -> Value:
         return Folding.known(self.scope, elements, dtype)
@@ -81,7 +82,8 @@ class Context:
 
     def assign(self, parameter: str, value: Value) -> None:
         assert isinstance(value, Folding)
-        self.scope.assign(self.variable(parameter), value.recorded)
+        self.values[name := self.variable(parameter)] = value
+        self.scope.assign(name, value.recorded)
 
     def result_dtype(self) -> DType:
         """The type that the file declares for the node's only result."""
@@ -233,12 +235,13 @@ class Converter:
             if value and matters and name not in read:
                 yield f"with {name} = {value!r}"
 
-    def apply(self, context: Context, values: Mapping[str, Value]) -> Sequence[Sequence[Value]]:
+    def apply(self, context: Context) -> Sequence[Sequence[Value]]:
         """A list of tensors for each of `outputs`."""
         arguments = {p.name: context for p in self.parameters if p.annotation is Context}
         for parameter in self.parameters:
             if parameter.name in context.sources:
-                arguments[parameter.name] = parameter.read(context.sources[parameter.name], values)
+                source = context.sources[parameter.name]
+                arguments[parameter.name] = parameter.read(source, context.values)
         made = self.function(**arguments)
         results = made if isinstance(made, tuple) else [made]
         return [each if isinstance(each, list) else [each] for each in results]
