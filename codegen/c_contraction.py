@@ -9,7 +9,7 @@ from fluid.codegen.c_body import Body, c_type, nested_position, position
 from fluid.codegen.expressions import expression
 from fluid.codegen.library import Vector
 from fluid.codegen.writer import Tile, Writer, integer, scaled, total
-from fluid.dialect.attributes import noted_dim, noted_int, noted_ints, value_spec
+from fluid.dialect.attributes import noted_dim, noted_dims, noted_int, noted_ints, value_spec
 from fluid.dialect.indexing import pairs
 from fluid.dialect.kernel import KernelOp
 from fluid.dialect.sizes import Dim, Size, most, surely
@@ -37,6 +37,7 @@ class Contraction(Body):
         self.packs, self.has_partials = noted_ints(op, "scratch")
         if self.packs:
             out(f"{self.scalar} *const packed = (void *)scratch;")
+        self.terms = noted_int(op, "interleave") or 1
         self.prefetches = dict(pairs(noted_ints(op, "prefetch")))
         self.lookaheads = [index for index, _ in pairs(noted_ints(op, "lookahead"))]
 
@@ -150,35 +151,63 @@ class Contraction(Body):
         """Opens the innermost loop, over `k`. Gives the names of the factors where it starts."""
         out, k0 = self.out, self.indices[self.inner]
         if not self.lhs.nested:
-            with out.loop("k", 0, self.run):
+            with out.loop("k", 0, self.run, self.terms):
                 yield "a", "b"
             return
         length = self.lhs.nested[0]
         is_cut = bool(self.has_partials and self.block_depth % length)
         with out.block(f"for (int64_t done = 0, steps; done < {self.run}; done += steps)"):
             out(f"const uint64_t run = (uint64_t)({k0} + done) / {integer(length)};")
-            start = nested_position(self.lhs, self.depth, "run")
             if is_cut:
                 # A block may start and end within a run.
                 out(f"const int64_t skipped = {k0} + done - run * {integer(length)};")
                 out(f"steps = least({integer(length)} - skipped, {self.run} - done);")
-                start = total(start, scaled("skipped", self.lhs.strides[self.inner]))
             else:
                 out(f"steps = {integer(length)};")
-            out(f"const {self.scalar} *const a_run = a + {start};")
-            out(f"const {self.scalar} *const b_run = {total('b', scaled('done', rhs_depth))};")
-            with out.loop("k", 0, "steps"):
+            for name, access in zip("ab", (self.lhs, self.rhs), strict=True):
+                start = scaled("done", rhs_depth)
+                if access.nested:
+                    within = scaled("skipped", access.strides[self.inner]) * is_cut
+                    start = total(nested_position(access, self.depth, "run"), within)
+                out(f"const {self.scalar} *const {name}_run = {total(name, start)};")
+            with out.loop("k", *self.skip_borders("skipped" if is_cut else "0"), self.terms):
                 yield "a_run", "b_run"
 
-    def tile(self, height: Tile, width: Tile) -> None:
-        out, vector, lanes = self.out, self.product, self.lanes
-        vectors = -(-width.size // lanes)
-        count = lanes if width.real == vectors * lanes else f"{width.real} - j * {lanes}"
+    def skip_borders(self, skipped: str) -> tuple[str, str]:
+        """Leaves out a run that lies in the padding. Gives the steps of one that do not."""
+        borders, bounds = noted_dims(self.op, "borders"), ("0", "steps")
+        length, between_runs = self.lhs.nested[:2]
+        for stride, before, after in zip(borders[::3], borders[1::3], borders[2::3], strict=True):
+            if stride not in self.lhs.strides[: self.row]:
+                continue
+            dim = self.lhs.strides.index(stride)
+            taps = self.depth // length if stride == between_runs else length // stride
+            end = self.op.indexing.domain[dim] + taps - 1 - after
+            first, last = (f"({integer(n)} - {self.indices[dim]})" for n in (before, end))
+            if stride == between_runs:
+                self.out(f"if ((int64_t)run < {first} || (int64_t)run >= {last}) continue;")
+            else:
+                first, last = (f"{scaled(n, stride)} - {skipped}" for n in (first, last))
+                bounds = f"most({first}, 0)", f"least({last}, steps)"
+        return bounds
+
+    def real_lanes(self, real: int | str, vectors: int) -> int | str:
+        """How many lanes of vector `j` are among the first `real`."""
+        return self.lanes if real == vectors * self.lanes else f"{real} - j * {self.lanes}"
+
+    def multiply(self, height: Tile, width: Tile) -> None:
+        """Declares `sum`, the tile's products over the current block of the depth."""
+        out, vector, lanes, terms = self.out, self.product, self.lanes, self.terms
+        vectors = -(-width.size * terms // lanes)
+        count = self.real_lanes(width.real if terms == 1 else width.size * terms, vectors)
         lhs_row, is_lanewise, lhs_depth = self.lhs.strides[self.row :]
         rhs_depth = self.width if self.packs else self.rhs.strides[self.inner]
-        left = self.factor(0, k="0") if self.lhs.nested else self.factor(0)
-        out(f"const {self.scalar} *const a = {left};")
-        out(f"const {self.scalar} *const b = {'packed' if self.packs else self.factor(1)};")
+        if terms > 1 and self.rhs.panels:
+            rhs_depth = self.rhs.panels.stride // terms
+        for index, (name, access) in enumerate(zip("ab", (self.lhs, self.rhs), strict=True)):
+            start = self.factor(index, k="0") if access.nested else self.factor(index)
+            start = "packed" if index and self.packs else start
+            out(f"const {self.scalar} *const {name} = {start};")
         out(f"{vector} sum[{height.size}][{vectors}], right[{vectors}];")
         with self.cells(height.size, vectors):
             out(f"sum[r][j] = splat_{vector}(0);")
@@ -193,14 +222,37 @@ class Contraction(Body):
                 out(f"__builtin_prefetch({start} + k * {step});")
             with out.loop("j", 0, vectors, unroll=True):
                 at = total(b, scaled("k", rhs_depth), f"j * {lanes}")
-                out(f"right[j] = {load(at, self.packs or self.rhs.panels)};")
-            with self.cells(height.size, vectors):
+                out(f"right[j] = {load(at, self.packs or (terms == 1 and self.rhs.panels))};")
+            with out.loop("r", 0, height.size, unroll=True):
                 # Rows that do not exist repeat the last that does.
                 row = "r" if height.real == height.size else f"least(r, {height.real} - 1)"
                 at = total(scaled(row, lhs_row), scaled("k", lhs_depth))
-                left = f"splat_{vector}({a}[{at}])"
-                left = load(f"{a} + {at} + j * {lanes}") if is_lanewise else left
-                out(f"sum[r][j] = fma_{vector}({left}, right[j], sum[r][j]);")
+                if terms > 1:
+                    out(f"const {vector} left = repeat{terms}_{vector}({a} + {at});")
+                elif not is_lanewise:
+                    out(f"const {vector} left = splat_{vector}({a}[{at}]);")
+                with out.loop("j", 0, vectors, unroll=True):
+                    left = load(f"{a} + {at} + j * {lanes}") if is_lanewise else "left"
+                    out(f"sum[r][j] = fma_{vector}({left}, right[j], sum[r][j]);")
+        for _ in range(terms.bit_length() - 1):
+            with self.cells(height.size, -(-vectors // 2)):
+                pair = f"sum[r][2 * j], sum[r][least(2 * j + 1, {vectors - 1})]"
+                out(f"sum[r][j] = add_neighbours_{vector}({pair});")
+            vectors = -(-vectors // 2)
+
+    def tile(self, height: Tile, width: Tile) -> None:
+        out, vector, vectors = self.out, self.product, -(-width.size // self.lanes)
+        count = self.real_lanes(width.real, vectors)
+        if warm := noted_ints(self.op, "warm"):
+            is_last = f"if (k1 == {integer(self.depth)})" if self.has_partials else ""
+            with out.block(is_last), self.cells(height.size, vectors):
+                for index in warm:
+                    access = self.op.indexing.accesses[index]
+                    at = total(
+                        position(access, self.indices), scaled("r", access.strides[self.row])
+                    )
+                    out(f"__builtin_prefetch({self.pointer(index)} + {at} + j * {self.lanes});")
+        self.multiply(height, width)
         if not self.has_partials:
             self.epilogue(height, vectors, count)
             return

@@ -72,6 +72,7 @@ def _headers(vector: Vector, cpu: Cpu | None) -> list[str]:
         ("neon", 16): "neon",
     }
     specific = (
+        "avx512_f32" if (cpu.name, str(vector)) == ("avx512", "f32x16") else None,
         native.get((cpu.name, vector.bytes)),
         "maths_f32" if vector.element == "f32" else None,
     )

@@ -17,6 +17,9 @@ class Cpu(NamedTuple):
     features: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
 
+    def lanes(self, itemsize: int) -> int:
+        return self.vector_bytes // itemsize
+
     @property
     def compiler_flags(self) -> tuple[str, ...]:
         # Generated code asks for each fused multiply-add, so no rounding is the compiler's choice.

@@ -151,11 +151,11 @@ class KernelOp(_Plain):
                 len(access.reach) in (0, 2) and min(access.reach[:1], default=1) > 0, "bad reach"
             )
             runs = access.nested[::2]
-            is_first_factor = self.factors and access is reads[0]
+            is_factor = any(access is read for read in reads[: self.factors])
             self.expect(
                 not runs
                 or (
-                    is_first_factor
+                    is_factor
                     and len(access.nested) % 2 == 0
                     and min(runs) > 0
                     and domain[-1] % product(runs) == 0
@@ -192,7 +192,9 @@ class ContractOp(KernelOp):
     """Sums the product of two factors over the last loop. The body is the epilogue of that sum.
 
     The loops are (batch..., row, column, depth). On a CPU the left factor may vary along the
-    columns too, as in a depthwise convolution.
+    columns too, as in a depthwise convolution. With `interleave`, that many steps of the depth lie
+    side by side in the right factor, and have a lane each. `borders` lists strides of the left
+    factor, each shared by an outer loop and a part of the depth, and the zeros at their two ends.
     """
 
     name = "kernel.contract"

@@ -1,5 +1,6 @@
 """Convolution, pooling, resizing and padding agree with PyTorch, on settings drawn at random."""
 
+import os
 from functools import partial
 
 import numpy as np
@@ -71,6 +72,17 @@ def transposed_convolution(rng):
     )
 
 
+def many_channels(rng):
+    """Enough of them, and of images, for each way of filling a vector and of skipping padding."""
+    inputs, outputs = (pick(rng, 3, 8, 12, 16, 20, 24, 50, 72) for _ in range(2))
+    groups, window = pick(rng, 1, 1, 1, 2, inputs), pick(rng, (1, 1), (3, 3), (5, 5), (2, 4))
+    inputs, outputs = (inputs, inputs) if groups == inputs else (inputs * groups, outputs * groups)
+    x = rng.normal(size=(pick(rng, 1, 2, 9), inputs, *sizes(rng, 5, 13, 2)))
+    w = rng.normal(size=(outputs, inputs // groups, *window)) / np.sqrt(x[0].size)
+    settings = {"stride": pick(rng, 1, 1, 2), "padding": pick(rng, 0, 1), "groups": groups}
+    return like_torch("conv2d", [x / 4, w], **settings)
+
+
 def pooling(rng):
     rank, kind = pick(rng, 1, 2, 2), pick(rng, "max", "avg")
     settings = {
@@ -126,6 +138,12 @@ FAMILIES = [convolution, transposed_convolution, pooling, adaptive_pooling, resi
 @pytest.mark.parametrize("family", FAMILIES)
 def test_eager(family):
     check(drawn(family, 100))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FLUID_DRAWS", 3))))
+def test_many_channels(seed, monkeypatch):
+    monkeypatch.setenv("FLUID_CPU", "" if seed % 3 else "plain")
+    check(drawn(many_channels, 3, seed), fluid.jit)
 
 
 def test_compiled(jit):

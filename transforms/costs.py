@@ -8,7 +8,7 @@ from fluid.dialect.attributes import noted_ints
 from fluid.dialect.estimates import typical
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, KernelOp, ReduceOp
-from fluid.dialect.sizes import ceil_div, fixed
+from fluid.dialect.sizes import Dim, ceil_div, fixed
 
 # A kernel this long does not notice a barrier, so it picks its own split and tiles.
 HEAVY_CYCLES = 40_000
@@ -30,6 +30,24 @@ _SLOW_OPS = {
     **dict.fromkeys(["arith.divsi", "arith.remsi"], 100),
 }
 _ACROSS_LANES = 12
+
+
+def lane_use(columns: Dim, lanes: int) -> float:
+    """The fraction of the FMA peak that a product with so many columns can reach."""
+    vectors = ceil_div(typical(columns), lanes)
+    # With one vector, each FMA needs a load of its own.
+    return typical(columns) / (lanes * max(vectors, 1.5))
+
+
+def best_interleave(columns: int, depth: int, run: int, lanes: int) -> int:
+    """How many steps of the depth should share a vector, so that few columns still fill it."""
+
+    def time(terms: int) -> float:
+        # The lanes of a column are added together after each block of the depth.
+        adding = 1 + 3 * (terms - 1) / min(depth, DEPTH_BLOCK)
+        return adding / lane_use(columns * terms, lanes) * 1.03**terms
+
+    return min((terms for terms in (1, 2, 4) if run % terms == 0 and terms < lanes), key=time)
 
 
 def estimated(indexing: Indexing) -> Indexing:

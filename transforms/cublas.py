@@ -53,7 +53,7 @@ def _suits(op: ContractOp) -> bool:
         and len(op.body.ops) == 1
         and not (rest or others or any(isinstance(x.owner, TableOp) for x in op.operands))
         and len(batch) <= 1
-        and not lhs.nested
+        and not (lhs.nested or rhs.nested)
         and all(map(assume, _limits(op)))
         and _is_matrix((lhs.strides[-3], lhs.strides[-1]), (rows, depth))
         and _is_matrix((rhs.strides[-2], rhs.strides[-1]), (columns, depth))

@@ -14,11 +14,17 @@ from xdsl.ir import Operation
 
 from fluid.dialect.attributes import noted_str, value_spec
 from fluid.dialect.estimates import eventual
+from fluid.dialect.kernel import KernelOp
+from fluid.dialect.sizes import Dim
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.groups import Group
 from fluid.transforms.lower import Lower
 from fluid.transforms.ordering import positions, producers, sort_block
+
+
+def _elements(op: Operation) -> Dim:
+    return value_spec(op.results[0]).elements
 
 
 class Clustering:
@@ -51,12 +57,38 @@ class Clustering:
             statistics.hit("fuse-epilogue" if merged.contraction else "fuse-nests")
         return merged
 
+    def better_early(self) -> set[Operation]:
+        """Costly functions of one product's result, such as the slope of its activation.
+
+        In that product's epilogue they share work with the activation, and keep one value for
+        later where they would have needed several.
+        """
+        sources: dict[Operation, set[Operation]] = {}
+        costly: set[Operation] = set()
+        for op in self.ops:
+            sources[op] = {op}
+            if isinstance(op, KernelOp) and self.group[op].is_map:
+                large = [p for p in producers(op) if _elements(p) == _elements(op)]
+                sources[op] = set().union(*(sources[p] for p in large))
+                own = (p for p in large if p in costly and len(self.users(self.group[p])) == 1)
+                if any(inner.dialect_name() == "math" for inner in op.body.ops) or any(own):
+                    costly.add(op)
+        return {
+            op
+            for op in costly
+            if [self.group[source].contraction is not None for source in sources[op]] == [True]
+            and all(
+                sources[u] != sources[op] for g in self.users(self.group[op]) for u in g.members
+            )
+        }
+
     def gather_cones(self) -> None:
         """A map that only one nest reads goes there, to be computed where it is needed."""
+        early = self.better_early()
         for op in reversed(self.ops):
             group = self.group[op]
             users = self.users(group)
-            if group.is_map and len(users) == 1 and not users[0].contraction:
+            if group.is_map and len(users) == 1 and not users[0].contraction and op not in early:
                 self.merge(group, users[0])
 
     def level_after(self, groups: Iterable[Group]) -> int:

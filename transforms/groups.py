@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
+from itertools import accumulate
+from operator import mul
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -39,7 +42,7 @@ class Group:
         self.is_fusible = (
             isinstance(op, KernelOp)
             and op.attributes.keys().isdisjoint(("library", "strip"))
-            and not any(a.panels for a in indexing.accesses)
+            and not any(a.panels for a in indexing.accesses[op.factors :])
         )
 
     @property
@@ -98,10 +101,38 @@ class Group:
             moved[op] = restated
         return moved
 
+    def refined(self, guest: Group) -> Group | None:
+        """This reduction with its loops cut up as the guest's are, if they are a finer cut."""
+        old, new = self.loops.domain, guest.loops.domain
+        if self.contraction or self.scatters or not guest.is_map or len(new) <= len(old):
+            return None
+        ends = list(accumulate(new, mul))
+        if (
+            not self.loops.reduced
+            or not set(accumulate(old, mul)) <= set(ends)
+            or ends[-1] != product(old)
+        ):
+            return None
+        cuts = [0, *(ends.index(end) + 1 for end in accumulate(old, mul))]
+        reduced = tuple(d for dim in self.loops.reduced for d in range(cuts[dim], cuts[dim + 1]))
+        finer = copy.copy(self)
+        finer.loops, finer.members = Indexing(new, reduced, (), ()), {}
+        for op, indexing in self.members.items():
+            if (moved := indexing.remap(new, reduced, lambda a: a.reshape(old, new))) is None:
+                return None
+            finer.members[op] = moved
+        return finer
+
     def absorb(self, guest: Group) -> Group | None:
         """Takes the guest in, if every value that passes between them stays at its point."""
-        if not self.could_share_loops(guest) or (moved := self.restate(guest)) is None:
+        if not self.could_share_loops(guest):
             return None
+        if (moved := self.restate(guest)) is None:
+            finer = self.refined(guest)
+            if finer is None or not finer.absorb(guest):
+                return None
+            vars(self).update(vars(finer))
+            return self
         members = self.members | moved
         made: dict[SSAValue, Access] = {
             value: access
@@ -154,6 +185,8 @@ class Group:
         fused = kind.of([value for value, _ in reads], indexing, body, types, lead.location)
         origins = (name for op in kernels for name in noted_str(op, "origin").split())
         annotate(fused, origin=" ".join(dict.fromkeys(origins)))
+        for name in filter(lead.attributes.__contains__, ("interleave", "borders")):
+            fused.attributes[name] = lead.attributes[name]
         for old, new in zip(stores, fused.results, strict=True):
             old.replace_all_uses_with(new)
             set_name(new, old.name_hint)

@@ -181,10 +181,28 @@ def _pieces(op: FluidOp, corner: Shape) -> Iterator[tuple[SSAValue, Shape]]:
         corner = (*corner[:axis], corner[axis] + length, *corner[axis + 1 :])
 
 
+def _order_for_reshape(value: SSAValue, order: list[int]) -> list[int]:
+    """If a reshape is to read it, perhaps transposed, an order in which that needs no copy."""
+    shape, user = value_spec(value).shape, value.get_user_of_unique_use()
+    axes = list(range(len(shape)))
+    if isinstance(user, FluidOp) and user.definition is views.transpose:
+        axes, user = list(user.settings["axis"]), user.results[0].get_user_of_unique_use()
+    if not isinstance(user, FluidOp) or user.definition is not views.reshape:
+        return order
+    access, old = Access.in_order(shape, order).select(axes), tuple(shape[a] for a in axes)
+    new = value_spec(user.results[0]).shape
+    return (
+        order
+        if access.reshape(old, new)
+        else [axes[a] for a in _reshapable_order(access, old, new)]
+    )
+
+
 def _concat(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     """Each piece is copied to its place. Fusion then has its producer write there instead."""
     pieces = list(_pieces(op, (0,) * len(spec.shape)))
     order = memory_order([uniform(0, spec), *(lowering.view(piece) for piece, _ in pieces)])
+    order = _order_for_reshape(op.results[0], order)
     layout, parts = Access.in_order(spec.shape, order), []
     for piece, corner in pieces:
         offset = sum(start * stride for start, stride in zip(corner, layout.strides, strict=True))

@@ -68,7 +68,7 @@ def memory_order(views: Sequence[View]) -> list[int]:
 class Lowering:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
-        self.is_for_cpu = Machine.of(signature.function).cpu is not None
+        self.cpu = Machine.of(signature.function).cpu
         self.views: dict[SSAValue, View] = {}
         # New ops go before this one, and take its name and place in the source.
         self.anchor = signature.terminator

@@ -58,6 +58,7 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
     if "inplace" in op.attributes:
         operands = range(-1, len(op.operands))
         _expect(op, "inplace", "an operand or -1 for each result", *[operands] * len(op.results))
+    _expect(op, "warm", "accesses", *[range(len(op.touched))] * len(noted_ints(op, "warm")))
     for name, count in (("prefetch", len(op.touched)), ("lookahead", op.factors)):
         pairs = [range(count), _ANY] * (len(noted_ints(op, name)) // 2)
         _expect(op, name, "pairs of an access and a step", *pairs)

@@ -2,12 +2,13 @@
 
 `prefetch` lists pairs of an access and the bytes per step. For the right factor that is its next
 block; for an operand or result of the epilogue, the current tile. `lookahead` lists such pairs for
-the factors of the phase's next product, which another core may have written.
+the factors of the phase's next product, which another core may have written. `warm` lists the
+accesses of the epilogue whose rows are asked for all at once, as a tile starts.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby
 
@@ -24,6 +25,9 @@ from fluid.transforms.costs import CACHE_LINE, HEAVY_CYCLES, L1_BYTES, cycles
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.schedule import ensure_scheduled
 
+# A smaller buffer is likely to be in the second-level cache.
+COLD_BYTES = 512 << 10
+
 
 def _own_streams(op: ContractOp) -> Iterator[tuple[int, int]]:
     height, width = noted_ints(op, "tile")
@@ -37,6 +41,18 @@ def _own_streams(op: ContractOp) -> Iterator[tuple[int, int]]:
             yield index, ceil_div(row_bytes, ceil_div(rows, height))
         elif index > 1 and is_one_run and not is_overwrite and not isinstance(value.owner, IotaOp):
             yield index, ceil_div(height * row_bytes, depth)
+
+
+def _cold_rows(op: ContractOp, streams: Collection[int]) -> Iterator[int]:
+    """A tile's rows lie too far apart for the processor to foresee them."""
+    taken = noted_ints(op, "inplace") or (-1,) * len(op.results)
+    for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True)):
+        spec, (row, column) = value_spec(value), access.strides[-3:-1]
+        is_large = typical(spec.elements) * spec.dtype.itemsize >= COLD_BYTES
+        is_overwrite = index >= len(op.operands) and taken[index - len(op.operands)] >= 0
+        is_new = index > 1 and index not in streams and not is_overwrite
+        if is_new and is_large and row and column == 1 and access.is_linear:
+            yield index
 
 
 def _lookahead(op: ContractOp, following: ContractOp | None, threads: int) -> Iterator[int]:
@@ -68,10 +84,17 @@ class Prefetch(FunctionPass):
         for _, group in groupby(products, lambda op: noted_int(op, "phase")):
             phase = list(group)
             for op, following in zip(phase, [*phase[1:], None], strict=True):
-                if op.indexing.reads[0].nested or "strip" in op.attributes:
+                if "strip" in op.attributes:
                     continue
-                if streams := [s for s in _own_streams(op) if s[1] <= CACHE_LINE]:
-                    annotate(op, prefetch=tuple(chain(*streams)))
+                is_plain = not any(a.nested for a in op.indexing.reads)
+                is_plain &= "interleave" not in op.attributes
+                streams = {
+                    i: step for i, step in _own_streams(op) if is_plain and step <= CACHE_LINE
+                }
+                if streams:
+                    annotate(op, prefetch=tuple(chain(*streams.items())))
+                if cold := list(_cold_rows(op, streams)):
+                    annotate(op, warm=cold)
                 following = None if following and "strip" in following.attributes else following
-                if len(phase) > 1 and cycles(op) < HEAVY_CYCLES:
+                if is_plain and len(phase) > 1 and cycles(op) < HEAVY_CYCLES:
                     annotate(op, lookahead=tuple(_lookahead(op, following, threads)))

@@ -53,7 +53,15 @@ class Schedule(FunctionPass):
         sort_block(signature.block, {op: [e for e, _ in found] for op, found in hazards.items()})
         dependences: dict[Operation, list[Dependence]] = {}
         for op in list(signature.block.ops)[:-1]:
-            for stale in ("split", "team", "inplace", "prefetch", "lookahead", "parallel_if"):
+            for stale in (
+                "split",
+                "team",
+                "inplace",
+                "prefetch",
+                "lookahead",
+                "warm",
+                "parallel_if",
+            ):
                 op.attributes.pop(stale, None)
             needs = [*((x.owner, x) for x in op.operands), *hazards.get(op, ())]
             dependences[op] = [

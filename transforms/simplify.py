@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.definition import Value
+from fluid.dialect.estimates import eventual
+from fluid.dialect.operation import Built, producer
+from fluid.dialect.ops.constants import fill_constant
 from fluid.dialect.ops.scalar import elementwise_pow
-from fluid.dialect.ops.views import reshape, transpose
+from fluid.dialect.ops.views import concat, reshape, transpose
+from fluid.dialect.sizes import Dim, surely
+from fluid.dialect.spec import with_dim
 from fluid.transforms.function_pass import FunctionPass
-from fluid.transforms.patterns import variables
+from fluid.transforms.patterns import single_use, variables
 from fluid.transforms.rules import Rule, apply_rules
 
-x, inner, outer = variables("x inner outer")
+x, inner, outer, axis, other_axis = variables("x inner outer axis other_axis")
 
 
 def _scalar_rule(name: str, match: Value, replace: Callable[[Value], Value]) -> Rule:
@@ -27,6 +34,35 @@ def _compose(x: Value, inner: tuple[int, ...], outer: tuple[int, ...]) -> Value:
     return x if order == tuple(range(x.rank)) else transpose(x, axis=order)
 
 
+def _stretches(joined: Built, axis: int) -> Iterator[tuple[Dim, Value]]:
+    """The pieces of a concatenation that are not zeros, each after where it starts."""
+    op: Any = joined.ssa.owner
+    start: Dim = 0
+    for piece in map(joined.builder, op.operands):
+        maker: Any = piece.ssa.owner
+        if producer(piece.ssa) is not fill_constant or maker.settings["value"]:
+            yield start, piece
+        start += piece.shape[axis]
+
+
+def _overlay(
+    first: Built, second: Built, axis: int, other_axis: int, result: Value
+) -> Value | None:
+    """Slices that do not overlap have gradients that are padded and added. This joins them."""
+    if (axis := axis % result.rank) != other_axis % result.rank or first.shape != second.shape:
+        return None
+    stretches = [*_stretches(first, axis), *_stretches(second, axis)]
+    stretches.sort(key=lambda stretch: eventual(stretch[0]))
+    ends = [0, *(start + piece.shape[axis] for start, piece in stretches)]
+    starts = [*(start for start, _ in stretches), result.shape[axis]]
+    gaps = [start - end for start, end in zip(starts, ends, strict=True)]
+    if not stretches or not all(map(surely, gaps)):
+        return None
+    zeros = ([result.full(0, with_dim(result.shape, axis, gap))] if gap else [] for gap in gaps)
+    pieces = [*next(zeros), *chain(*([piece, *next(zeros)] for _, piece in stretches))]
+    return concat(*pieces, axis=axis)
+
+
 RULES = [
     _scalar_rule("times-one", x * 1, lambda x: x),
     _scalar_rule("over-one", x / 1, lambda x: x),
@@ -35,6 +71,12 @@ RULES = [
     _scalar_rule("small-power", elementwise_pow(x, 3), lambda x: x * x * x),
     Rule("reshape-twice", reshape(reshape(x)), lambda x, result: x.reshape(result.shape)),
     Rule("transpose-twice", transpose(transpose(x, axis=inner), axis=outer), _compose),
+    Rule(
+        "add-disjoint",
+        single_use(concat(x, axis=axis), "first")
+        + single_use(concat(inner, axis=other_axis), "second"),
+        _overlay,
+    ),
 ]
 
 

@@ -15,7 +15,7 @@ from fluid.dialect.operation import FluidOp
 from fluid.dialect.ops.linear import as_matrices, contract, matmul
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.views import narrow, transpose
-from fluid.dialect.sizes import Dim, ceil_div, least, most, product, surely
+from fluid.dialect.sizes import Dim, ceil_div, indicator, least, most, product, surely
 from fluid.dialect.spec import MAX_RANK, axis_indices, broadcast
 from fluid.transforms.costs import DEPTH_BLOCK
 from fluid.transforms.gpu_tiles import ENOUGH_BLOCKS, TILES
@@ -25,6 +25,8 @@ from fluid.transforms.rules import Rule
 # A product of less than two such parts is done in about the time that their sum would take.
 LEAST_PART = 2 * DEPTH_BLOCK
 MOST_CPU_PARTS = 8
+# A larger result has tiles enough to share, and its parts would not stay in cache.
+MOST_RESULTS = 1 << 16
 
 x, y = variables("x y")
 
@@ -77,12 +79,12 @@ def _split_contraction(most_parts: int, x: Value, y: Value, op: FluidOp) -> Valu
     if axes[:1] != (0,) or x.rank == MAX_RANK or x.shape[0] != y.shape[0]:
         return None
     depth = product(shape[axis] for axis in axes)
-    results = most(product(n for axis, n in enumerate(shape) if axis not in axes), 1)
+    results = product(n for axis, n in enumerate(shape) if axis not in axes)
 
     def multiply(*factors: Value) -> Value:
         return reduce_sum(contract(*factors, dim=tuple(axis + 1 for axis in axes)), dim=(0,))
 
-    wanted = least(depth * most_parts // results, most_parts)
+    wanted = most_parts * indicator(MOST_RESULTS - results)
     return _in_parts((x, y), depth, wanted, multiply)
 
 

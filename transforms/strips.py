@@ -148,6 +148,7 @@ class Group:
             for op, dim in cut.items():
                 op.indexing, widest[op][dim] = op.indexing.part(dim, start, length), granule
         for op in self.members:
+            op.attributes.pop("borders", None)
             annotate(op, local=[i for i, x in enumerate(op.results) if x in self.local])
         for value, sites in loops.items():
             for op, index, dims in sites:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.attributes import annotate, noted_int, value_spec
 from fluid.dialect.bodies import element_bytes
 from fluid.dialect.cpus import Cpu
 from fluid.dialect.estimates import eventual, typical
@@ -42,14 +42,17 @@ def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     lanes = cpu.vector_bytes // itemsize
     annotate(op, lanes=(len(op.indexing.domain) - 2, lanes))
 
-    vectors = min(ceil_div(highest(columns), lanes), cpu.tile_vectors)
+    terms = noted_int(op, "interleave") or 1
+    vectors = ceil_div(highest(columns) * terms, lanes)
+    # Interleaved tiles come in whole vectors of results, unless one has all the columns.
+    vectors = vectors if vectors <= cpu.tile_vectors + (terms > 1) else max(cpu.tile_vectors, terms)
     height = min(cpu.tile_rows * cpu.tile_vectors // vectors, 16)
     if costs.cycles(op) < costs.HEAVY_CYCLES:
         # A power of two divides the row blocks that threads carry from kernel to kernel.
         height = 1 << int(math.log2(height))
     elif isinstance(rows, int):
         height = ceil_div(rows, ceil_div(rows, height))
-    height, width = min(height, highest(rows)), vectors * lanes
+    height, width = min(height, highest(rows)), ceil_div(vectors, terms) * lanes
     if isinstance(rows, Size):
         # The rows that are left over go in the lowest tiles that keep the FMA units busy.
         lower = (n for n in range(1, height) if height % n == 0 and n * vectors >= BUSY_SUMS)
@@ -69,6 +72,7 @@ def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
         stride != width and min(typical(depth), block_depth) * stride * itemsize > L1_BYTES
     )
     packs = rhs.strides[-2] != 1 or (is_scattered and typical(rows) >= 8 * height)
+    packs = packs and terms == 1 and not rhs.nested
     packed = packs * width * ceil_div(block_depth, lanes) * lanes * itemsize
     wide = indicator(depth - LONG_DEPTH)
     partials = has_runs * block_rows * block_columns * (8 if wide else itemsize)

@@ -32,3 +32,44 @@ INLINE $v ldexp_$v($v x, $v n) {
     __asm__("vscalef$packed %2, %1, %0" : "=v"(x) : "v"(x), "v"(n));
     return x;
 }
+
+INLINE $v repeat2_$v(const $s *p) {
+    $v x;
+    __asm__("vbroadcastsd %1, %0" : "=v"(x) : "m"(*(const $s (*)[2])p));
+    return x;
+}
+
+INLINE $v repeat4_$v(const $s *p) {
+    $v x;
+    __asm__("vbroadcastf32x4 %1, %0" : "=v"(x) : "m"(*(const $s (*)[4])p));
+    return x;
+}
+
+INLINE $wide widen_$v($v x, int high) {
+    $half part;
+    $wide wide;
+    memcpy(&part, (const $s *)&x + high * $lanes / 2, sizeof part);
+    __asm__("vcvtps2pd %1, %0" : "=v"(wide) : "vm"(part));
+    return wide;
+}
+
+// These instructions give their second operand if either is NaN.
+INLINE $v clamp_$v($v x, $s low, $s high) {
+    __asm__("vmax$packed %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat_$v(low)));
+    __asm__("vmin$packed %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat_$v(high)));
+    return x;
+}
+
+INLINE $v maximum_$v($v a, $v b) {
+    uint16_t is_number;
+    __asm__("vcmpord$packed %1, %1, %0" : "=Yk"(is_number) : "v"(a));
+    __asm__("vmax$packed %1, %0, %0%{%2%}" : "+v"(a) : "v"(b), "Yk"(is_number));
+    return a;
+}
+
+INLINE $v minimum_$v($v a, $v b) {
+    uint16_t is_number;
+    __asm__("vcmpord$packed %1, %1, %0" : "=Yk"(is_number) : "v"(a));
+    __asm__("vmin$packed %1, %0, %0%{%2%}" : "+v"(a) : "v"(b), "Yk"(is_number));
+    return a;
+}

@@ -57,6 +57,14 @@ INLINE $v join_$v($wide low, $wide high) {
     return load_$v((const $s *)parts);
 }
 
+INLINE $v repeat2_$v(const $s *p) { return ($v){$each{p[# % 2]}}; }
+
+INLINE $v repeat4_$v(const $s *p) { return ($v){$each{p[# % 4]}}; }
+
+INLINE $v add_neighbours_$v($v a, $v b) {
+    return SHUFFLE($m, a, b, $each{2 * #}) + SHUFFLE($m, a, b, $each{2 * # + 1});
+}
+
 // A chunk is 16 bytes: shuffles within chunks, and of whole chunks, are the cheap ones.
 INLINE $v zip_in_chunks_$v($v a, $v b, int high) {
     enum { C = 16 / sizeof($s) };

@@ -16,7 +16,7 @@ from fluid.dialect.ops.constants import iota
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_max, reduce_min, reduce_sum
 from fluid.dialect.ops.scalar import equal, isnan, where
-from fluid.dialect.ops.views import innermost, slice, spread, transpose
+from fluid.dialect.ops.views import concat, innermost, narrow, reverse, slice, spread, transpose
 from fluid.dialect.ops.windows import at_most, fold, image_paddings, pad_last, unfold
 from fluid.dialect.sizes import Dim, Shape, surely
 from fluid.dialect.spec import I32, common_dtype
@@ -55,6 +55,14 @@ def _grouped_windows(
     return windows.reshape((x.shape[0], groups, 1, channels, *windows.shape[2:]))
 
 
+def _correlate(windows: Value, w: Value, borders: Extents = ()) -> Value:
+    (batch, groups, *_), (out, channels, *size) = windows.shape, w.spec.fixed_shape
+    filters = w.reshape((1, groups, out // groups, channels, 1, 1, *size))
+    hints = {"interleave": channels >= MANY_CHANNELS, "borders": borders}
+    y = contract(windows, filters, dim=(6, 7, 3), **{k: v for k, v in hints.items() if v})
+    return y.reshape((batch, out, *y.shape[3:]))
+
+
 @composite
 def conv2d(
     x: Value,
@@ -67,12 +75,7 @@ def conv2d(
 ) -> Value:
     """Cross-correlation with a filter shaped [out, in / groups, height, width]."""
     _check(x, w, groups, strides, dilations)
-    out, channels, *size = w.spec.fixed_shape
-    filters = w.reshape((1, groups, out // groups, channels, 1, 1, *size))
-    y = contract(
-        _grouped_windows(x, w, strides, paddings, dilations, groups), filters, dim=(6, 7, 3)
-    )
-    return y.reshape((x.shape[0], out, *y.shape[3:]))
+    return _correlate(_grouped_windows(x, w, strides, paddings, dilations, groups), w)
 
 
 def _filter_gradient(
@@ -105,6 +108,16 @@ def _conv2d_gradient(index: int, g: Value, y: Value, x: Value, w: Value, **setti
     return conv2d_transpose(g, w, output_padding=unread, **settings)
 
 
+def _alike_positions(span: int, stride: int) -> list[range]:
+    """The positions within a stride, grouped by how many taps of the filter reach them."""
+    more = span % stride
+    return [range(more), range(more, stride)] if more and span > stride else [range(stride)]
+
+
+def _joined(pieces: list[Value], axis: int) -> Value:
+    return concat(*pieces, axis=axis) if len(pieces) > 1 else pieces[0]
+
+
 @composite
 def conv2d_transpose(
     x: Value,
@@ -118,7 +131,8 @@ def conv2d_transpose(
 ) -> Value:
     """The gradient of `conv2d` for its image. The filter is [in, out / groups, height, width].
 
-    It is one plain convolution, with a set of output channels for each position within a stride.
+    It is a plain convolution, with a set of output channels for each position within a stride.
+    Positions that fewer taps reach have a convolution of their own.
     """
     _check(x, w, groups, strides, dilations, is_transposed=True)
     if len(output_padding) != 2 or not all(map(assume, output_padding)):
@@ -144,14 +158,28 @@ def conv2d_transpose(
     (down, across), batch = strides, x.shape[0]
     taps = height // down, width // across
     w = w.reshape((groups, inputs // groups, outputs, taps[0], down, taps[1], across))
-    w = slice(w, axes=(3, 5), starts=(-1, -1), ends=(-taps[0] - 1, -taps[1] - 1), strides=(-1, -1))
-    w = transpose(w, axis=(0, 4, 6, 2, 1, 3, 5))
-    w = w.reshape((groups * down * across * outputs, inputs // groups, *taps))
-    y = conv2d(pad_last(x, tuple(borders)), w, dilations=tuple(gaps), groups=groups)
-    rows, columns = y.shape[2:]
-    y = y.reshape((batch, groups, down, across, outputs, rows, columns))
-    y = transpose(y, axis=(0, 1, 4, 5, 2, 6, 3))
-    y = y.reshape((batch, groups * outputs, rows * down, columns * across))
+    w = transpose(reverse(reverse(w, 3), 5), axis=(0, 4, 6, 2, 1, 3, 5))
+    x = pad_last(x, tuple(borders))
+
+    def positions(rows: range, columns: range) -> Value:
+        """Those within a stride. Those of a second group have a tap less, which is the first."""
+        filters = narrow(narrow(w, 1, rows.start, rows.stop), 2, columns.start, columns.stop)
+        image, zeros = x, list[int]()
+        for i, part in enumerate((rows, columns)):
+            if gaps[i] == 1:
+                zeros += [4 + i, borders[2 * i] - bool(part.start), borders[2 * i + 1]]
+            if part.start:
+                filters = narrow(filters, 5 + i, 1, taps[i])
+                image = narrow(image, 2 + i, 1, image.shape[2 + i])
+        flat = filters.reshape((-1, inputs // groups, *filters.shape[5:]))
+        windows = _grouped_windows(image, flat, (1, 1), (0, 0), tuple(gaps), groups)
+        y = _correlate(windows, flat, tuple(zeros))
+        y = y.reshape((batch, groups, len(rows), len(columns), outputs, *y.shape[2:]))
+        return transpose(y, axis=(0, 1, 4, 5, 2, 6, 3))
+
+    tall, wide = map(_alike_positions, spans, strides)
+    y = _joined([_joined([positions(rows, columns) for columns in wide], 6) for rows in tall], 4)
+    y = y.reshape((batch, groups * outputs, y.shape[3] * down, y.shape[5] * across))
     return slice(y, axes=_IMAGE_AXES, starts=tuple(starts), ends=tuple(ends))
 
 

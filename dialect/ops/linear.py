@@ -89,20 +89,34 @@ def _matmul_gradient(
 
 
 @primitive
-def contract(x: Spec, y: Spec, *, dim: tuple[int, ...]) -> Spec:
+def contract(
+    x: Spec,
+    y: Spec,
+    *,
+    dim: tuple[int, ...],
+    interleave: bool = False,
+    borders: tuple[int, ...] = (),
+) -> Spec:
     """`reduce_sum(x * y, dim)` for operands of one rank, without ever holding `x * y`.
 
-    Terms are added in the order of `dim`, whose last axis changes fastest.
+    Terms are added in the order of `dim`, whose last axis changes fastest. With `interleave`, a
+    few may take turns, which needs fixed sizes for the summed axes and for those of `y` alone.
+
+    `borders` says that `x` holds windows of a padded image, whose zeros need not be multiplied.
+    For each axis that numbers windows, it lists that axis and the zeros before and after.
     """
     if len(x.shape) != len(y.shape):
         raise ArgumentError(f"{x} and {y} differ in rank")
     shape, axes = broadcast(x.shape, y.shape), axis_indices(dim, len(x.shape))
+    if len(borders) % 3:
+        raise ArgumentError(f"borders come in threes, unlike {list(borders)}")
+    axis_indices(borders[::3], len(shape))
     kept = tuple(length for axis, length in enumerate(shape) if axis not in axes)
     return Spec(kept, common_dtype(x, y, kinds="fi"))
 
 
 @contract.meaning
-def _contract(x: Array, y: Array, *, dim: tuple[int, ...]) -> Any:
+def _contract(x: Array, y: Array, *, dim: tuple[int, ...], **_: Any) -> Any:
     shape, axes = np.broadcast_shapes(x.shape, y.shape), axis_indices(dim, x.ndim)
     is_long = x.dtype == F32 and math.prod(shape[axis] for axis in axes) > LONGEST_F32_PRODUCT
     terms: list[Any] = []
@@ -118,7 +132,7 @@ def _contract(x: Array, y: Array, *, dim: tuple[int, ...]) -> Any:
 
 @contract.gradient
 def _contract_gradient(
-    index: int, g: Value, _: Value, x: Value, y: Value, *, dim: tuple[int, ...]
+    index: int, g: Value, _: Value, x: Value, y: Value, *, dim: tuple[int, ...], **hints: Any
 ) -> Value:
     shape, axes, own = broadcast(x.shape, y.shape), axis_indices(dim, x.rank), (x, y)[index]
     g = g.reshape(tuple(1 if axis in axes else length for axis, length in enumerate(shape)))

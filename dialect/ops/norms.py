@@ -7,9 +7,9 @@ from typing import Any
 from fluid.dialect.definition import Value, composite
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.reductions import reduce_mean, reduce_sum, sum_to
-from fluid.dialect.ops.scalar import rsqrt
+from fluid.dialect.ops.scalar import elementwise_max, rsqrt
 from fluid.dialect.sizes import Shape, fixed, product
-from fluid.dialect.spec import axis_index, common_dtype, with_dim
+from fluid.dialect.spec import F64, axis_index, common_dtype, with_dim
 
 Axes = tuple[int, ...]
 
@@ -23,6 +23,15 @@ def _moments(x: Value, axes: Axes) -> tuple[Value, Value]:
     mean = _mean(x, axes)
     centred = x - mean
     return mean, _mean(centred * centred, axes)
+
+
+def _batch_moments(x: Value, axes: Axes) -> tuple[Value, Value]:
+    """A batch does not stay in cache for a second pass. In f64, its squares do not cancel."""
+    if x.dtype == F64:
+        return _moments(x, axes)
+    mean = _mean(wide := x.astype(F64), axes)
+    variance = elementwise_max(_mean(wide * wide, axes) - mean * mean, 0)
+    return mean.astype(x.dtype), variance.astype(x.dtype)
 
 
 def _kept(x: Value, axes: Axes) -> Shape:
@@ -214,7 +223,7 @@ def batch_norm(
     _check(x, [(product(shape),)], scale=scale, bias=bias, mean=mean, variance=variance)
     used, running = [mean, variance], [mean, variance]
     if not is_test and not use_global_stats:
-        used = [each.reshape(mean.shape) for each in _moments(x, axes)]
+        used = [each.reshape(mean.shape) for each in _batch_moments(x, axes)]
         pairs = zip(running, used, strict=True)
         running = [old * momentum + new * (1 - momentum) for old, new in pairs]
     inverse = rsqrt(used[1] + epsilon)
