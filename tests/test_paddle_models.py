@@ -30,6 +30,22 @@ def test_a_model_matches_paddle(folder):
     check_reference(fluid.compile(folder), folder, 2e-4)
 
 
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("ppocr_v4_rec", [(48, 160), (48, 41), (48, 8), (48, 30)]),
+        ("ppocr_v4_det", [(96, 96), (64, 128), (32, 32), (96, 32)]),
+    ],
+)
+def test_images_of_many_sizes_cost_two_compiles(name, sizes):
+    compiled, eager, sources = fluid.compile(published(name)), fluid.load(published(name)), set()
+    for size in sizes:
+        x = np.random.default_rng(0).standard_normal((2, 3, *size), np.float32)
+        np.testing.assert_allclose(compiled(x), eager(x).numpy(), atol=2e-4, strict=True)
+        sources.add(compiled.source)
+    assert len(sources) == 2
+
+
 def test_fc_fuse_finds_the_layers_of_a_real_fluid_model(capfd):
     assert main([str(published("digits_mlp"))]) == 0
     before = capfd.readouterr().out

@@ -31,7 +31,8 @@ def test_ops_match_paddle(saved, case):
     check_reference(fluid.load(saved / case), saved / case, 1e-5)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.endswith(("json", "ops-pdmodel"))])
+# Those that fold the most into constants. Other tests compile each of the dialect's ops.
+@pytest.mark.parametrize("case", ["creation-json", "indexing-json", "fluid_ops-pdmodel"])
 def test_compiled_ops_match_paddle(saved, case):
     check_reference(fluid.compile(saved / case), saved / case, 1e-5)
 
