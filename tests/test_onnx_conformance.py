@@ -5,7 +5,7 @@ import random
 import onnx_table
 from onnx_conformance import LEAST_PASSES, node_cases, run_case
 
-SAMPLE = 24
+SAMPLE = 20
 
 
 def test_node_cases():

@@ -147,8 +147,9 @@ def test_functions_are_expanded(tmp_path):
 
 
 def test_a_definition_gets_the_declared_rank(tmp_path):
-    text = """(float[1, 2, 4] x, float[1, 2, 2] cos) => (float[1, 1, 2, 4] y) <float[1, 1, 2, 4] r> {
-        s = Abs(shape)  r = Reshape(x, s)  sin = Sub(cos, cos)  y = RotaryEmbedding(r, cos, sin) }"""
+    text = """(float[1, 2, 4] x, float[1, 2, 2] cos) => (float[] y) <float[1, 1, 2, 4] r> {
+        s = Abs(shape)  r = Reshape(x, s)
+        sin = Sub(cos, cos)  y = RotaryEmbedding(r, cos, sin) }"""
     model, x = fluid.load(saved(tmp_path, text, 23, shape=np.int64([1, 1, 2, 4]))), floats(1, 2, 4)
     np.testing.assert_array_equal(model(x, np.ones((1, 2, 2))), x[None])
 

@@ -13,10 +13,14 @@ CONSTANTS = {
     "sizes": np.int64([2, 4, 7, 9]),
     "far": np.int64([-99]),
     "back": np.int64([-1]),
+    "zero": np.int64([0]),
+    "endless": np.int64([2**63 - 1]),
     "two": np.int64([2]),
     "filter": floats(4, 2, 3, 2),
     "lengths": np.int32([5, 3]),
-    **{"w": floats(2, 12, 3), "r": floats(2, 12, 4), "b": floats(2, 24)},
+    "W": floats(2, 12, 3),
+    "R": floats(2, 12, 4),
+    "B": floats(2, 24),
 }
 
 
@@ -50,7 +54,7 @@ CONSTANTS = {
         (
             14,
             SEQUENCE,
-            'y = GRU<direction = "bidirectional", hidden_size = 4>(x, w, r, b, lengths)',
+            'y = GRU<direction = "bidirectional", hidden_size = 4>(x, W, R, B, lengths)',
         ),
     ],
 )
@@ -60,11 +64,42 @@ def test_as_onnx_runtime(tmp_path, opset, x, body):
     assert_matches_runtime(fluid.load(path), path, x)
 
 
+WIDTH = "width = Shape<start = -1>(x)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Conv<auto_pad = "SAME_UPPER", strides = [2, 2], group = 2>(x, filter)',
+        # PyTorch's way to round half of a size up.
+        f"""{WIDTH}  a = Cast<to = 1>(width)  b = Cast<to = 1>(two)  c = Div(a, b)  d = Ceil(c)
+        end = Cast<to = 7>(d)  y = Slice(x, zero, end, back)""",
+        f"{WIDTH}  end = Min(width, endless)  a = Slice(x, zero, end, back)  y = Add(a, x)",
+        "a = Cast<to = 7>(x)  b = CumSum<exclusive = 1, reverse = 1>(a, back)  y = Cast<to = 1>(b)",
+    ],
+)
+def test_sizes_stay_named(tmp_path, body):
+    text = f"(float[N, 4, 5, W] x) => (float[] y) {{ {body} }}"
+    path = saved(tmp_path, text, **CONSTANTS)
+    model, programs = fluid.compile(path), set()
+    for batch, width in (2, 6), (3, 9), (1, 14), (2, 3):
+        assert_matches_runtime(model, path, floats(batch, 4, 5, width))
+        programs.add(model.source)
+    assert len(programs) == 2
+
+
+def test_a_guess_about_a_size_is_checked(tmp_path):
+    text = f"""(float[W] x) => (int64[1] y) {{
+        {WIDTH}  a = Sub(width, two)  b = Sub(a, two)  y = Div(b, two) }}"""
+    model = fluid.compile(saved(tmp_path, text, **CONSTANTS))
+    assert [model(floats(width)).item() for width in (8, 9, 1, 3, 11)] == [2, 2, -1, 0, 3]
+
+
 def test_an_input_that_decides_a_shape_specialises_the_program(tmp_path):
     text = (
-        "(float[6] x, int64[2] half) => (float[A, B] y) { s = Add(half, half)  y = Reshape(x, s) }"
+        "(float[12] x, int64[2] half) => (float[A, B] y) { s = Add(half, half)  y = Reshape(x, s) }"
     )
-    model = fluid.compile(saved(tmp_path, text.replace("[6]", "[12]")))
+    model = fluid.compile(saved(tmp_path, text))
     assert [port.is_static for port in model.inputs.values()] == [False, True]
     assert [model(floats(12), half).shape for half in ([1, 3], [3, 1])] == [(2, 6), (6, 2)]
 

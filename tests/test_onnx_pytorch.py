@@ -61,4 +61,4 @@ def test_exporter(tmp_path, dynamo):
             x = kind.example(*sizes)
             np.testing.assert_allclose(model(x.numpy()), original(x).detach(), 1e-4, 1e-5)
             programs.add(model.source)
-        assert len(programs) <= 4
+        assert len(programs) == 2

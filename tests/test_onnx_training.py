@@ -46,6 +46,15 @@ def test_batch_norm_follows_the_mode(tmp_path):
     assert (state["mean"].tolist(), state["variance"].tolist()) == ([3.5, 5], [4, 12])
 
 
+def test_a_batch_norm_that_is_used_twice_is_updated_twice(tmp_path):
+    norm = "BatchNormalization<momentum = 0.5>(x, ones, ones, mean, variance)"
+    text = f"(float[2, 1] x) => (float[2, 1] y) {{ a = {norm}  b = {norm}  y = Add(a, b) }}"
+    start = dict.fromkeys(("ones", "mean", "variance"), np.ones(1, "f"))
+    model = fluid.load(saved(tmp_path, text, **start)).train()
+    model([[4], [6]])
+    assert model.state_dict()["mean"].tolist() == [4]
+
+
 def test_dropout_follows_the_mode(tmp_path):
     text = "(float[4000] x) => (float[4000] y) { y = Dropout(x, ratio) }"
     fluid.seed(0)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.estimates import typical
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.views import slice, transpose
@@ -84,10 +85,6 @@ def _output(term: str | None, inputs: str, sizes: Mapping[str, Dim]) -> list[str
     return labels
 
 
-def _estimate(dim: Dim) -> int:
-    return dim if isinstance(dim, int) else 64
-
-
 def _multiply_two(factors: list[Factor], output: list[str]) -> list[Factor]:
     """Contracts the pair whose result is smallest."""
     sizes = _sizes(factors)
@@ -100,7 +97,7 @@ def _multiply_two(factors: list[Factor], output: list[str]) -> list[Factor]:
         return [label for label in later if any(label in factors[i].labels for i in pair)]
 
     pairs = combinations(range(len(factors)), 2)
-    pair = min(pairs, key=lambda pair: math.prod(_estimate(sizes[label]) for label in kept(pair)))
+    pair = min(pairs, key=lambda pair: math.prod(typical(sizes[label]) for label in kept(pair)))
     labels, left, right = kept(pair), factors[pair[0]], factors[pair[1]]
     summed = [label for label in left.labels if label in right.labels and label not in labels]
     order = labels + summed

@@ -62,5 +62,5 @@ class Graph:
     initializers: Sequence[str]
     # The tensors whose elements decide a shape.
     static: set[str]
-    # The role of each initializer that has become a weight.
-    roles: Mapping[str, str] = field(default_factory=dict)
+    # The weights that are nothing but batch norms' statistics, which training may update.
+    statistics: set[str] = field(default_factory=set)

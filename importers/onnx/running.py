@@ -15,7 +15,7 @@ from fluid.importers.model import Scope
 from fluid.importers.onnx.graph import Branch, Graph, Step
 from fluid.importers.onnx.stored import WORKING_DTYPES
 from fluid.importers.onnx.table import STATIC_READERS, Node, Statistic
-from fluid.importers.operations.folding import Folding
+from fluid.importers.operations.folding import Folding, folding
 
 
 def _narrowed(x: Value, dtype: DType) -> Value:
@@ -42,10 +42,10 @@ class _Run:
 
     def value(self, name: str) -> Folding:
         if name not in self.values:
-            if name in self.graph.roles:
-                self.values[name] = Folding.unknown(self.scope, self.scope.weight(name))
-            else:
-                self.values[name] = self._known(name, self.graph.constants[name])
+            if name not in self.graph.constants:
+                # It is read afresh, since an earlier use may have updated it.
+                return Folding.unknown(self.scope, self.scope.weight(name))
+            self.values[name] = self._known(name, self.graph.constants[name])
         return self.values[name]
 
     def _argument(self, name: str, kind: str) -> Any:
@@ -53,7 +53,7 @@ class _Run:
             return None
         x = self.value(name)
         if kind == "Statistic":
-            return Statistic(x, name if self.graph.roles.get(name) == "statistic" else None)
+            return Statistic(x, name if name in self.graph.statistics else None)
         return (
             x.spec if kind == "Spec" else STATIC_READERS[kind](x) if kind in STATIC_READERS else x
         )
@@ -72,7 +72,7 @@ class _Run:
         for name, y in zip(step.outputs, results[: len(step.outputs)], strict=True):
             if name:
                 y = y if isinstance(y, Value) else self._known(name, y)
-                self.values[name] = _narrowed(y, self.graph.dtypes[name])  # type: ignore[assignment]
+                self.values[name] = folding(_narrowed(y, self.graph.dtypes[name]))
 
     def results(self, branch: Branch) -> list[Folding]:
         for step in branch.steps:

@@ -48,11 +48,11 @@ def default_values(schema: defs.OpSchema) -> dict[str, Any]:
     return {name: read_attribute(a, Path()) for name, a in default_attributes(schema).items()}
 
 
-def checked_attributes(schema: defs.OpSchema, node: NodeProto) -> Iterator[onnx.AttributeProto]:
+def checked_attributes(schema: Any, node: NodeProto) -> Iterator[onnx.AttributeProto]:
     """Those whose names start with two underscores are some tool's own notes."""
     expected = schema.attributes
     for each in (each for each in node.attribute if not each.name.startswith("__")):
-        if each.name not in expected or each.type != int(expected[each.name].type):
+        if each.name not in expected or each.type != expected[each.name].type.value:
             raise onnx.checker.ValidationError(f"it has no attribute {each.name!r} of that type")
         yield each
 

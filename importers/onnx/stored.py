@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +37,17 @@ def damaged(reason: object) -> FileError:
     return FileError(f"this is not a whole ONNX model; it may be corrupt or truncated: {reason}")
 
 
+def _fields(message: Message) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(message, TensorProto):
+        return message.ListFields()
+    # Listing a tensor's fields would copy its data.
+    fields = message.DESCRIPTOR.fields_by_name
+    return ((fields[name], getattr(message, name)) for name in ("name", "external_data"))
+
+
 def _check_text(message: Message) -> None:
     """The protobuf library hands over bytes where text is not UTF-8."""
-    for field, value in message.ListFields():
+    for field, value in _fields(message):
         if field.type == field.TYPE_MESSAGE:
             for part in [value] if isinstance(value, Message) else value:
                 _check_text(part)
@@ -57,6 +66,8 @@ def parse(path: Path) -> onnx.ModelProto:
     # A file that is cut between two fields still parses.
     if not model.graph.output or not model.opset_import:
         raise damaged("it lacks " + ("an opset" if model.graph.output else "a graph with outputs"))
+    if len({output.name for output in model.graph.output}) < len(model.graph.output):
+        raise FileError("it lists one output twice")
     return model
 
 
@@ -135,7 +146,7 @@ def read_sparse(tensor: onnx.SparseTensorProto, model: Path) -> Array:
         dense.put(
             np.ravel_multi_index(indices.T, dense.shape) if indices.ndim > 1 else indices, values
         )
-    except (ValueError, TypeError, IndexError) as error:
+    except (ValueError, TypeError, IndexError, MemoryError) as error:
         raise damaged(f"tensor {tensor.values.name!r}: {error}") from None
     return dense
 

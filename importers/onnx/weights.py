@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -19,18 +18,18 @@ def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
     Scalars, short lists of integers and whatever decides a shape stay behind as constants.
     """
     reads = [read for step in graph.body.walk() for read in step.reads()]
-    uses = Counter([*graph.body.outputs, *(name for name, _ in reads)])
+    operands = {*graph.body.outputs, *(name for name, kind in reads if kind != "Statistic")}
+    operands.update(name for step in graph.body.walk() for b in step.branches for name in b.outputs)
     statistics = {name for name, kind in reads if kind == "Statistic"}
-    weights, roles = {}, {}
+    weights, used = {}, operands | statistics
     for name in graph.initializers:
         array = graph.constants[name]
         is_float = WORKING_DTYPES.get(array.dtype, array.dtype).kind == "f"
         is_setting = not array.ndim or (not is_float and array.size <= MAX_LITERAL_ELEMENTS)
-        if is_setting or name in graph.static or not uses[name]:
+        if is_setting or name in graph.static or name not in used:
             continue
         # An infinity marks a mask.
         is_learned = is_float and name not in statistics and np.isfinite(array).all()
         weights[name] = Weight(array, "parameter" if is_learned else "buffer")
-        roles[name] = "statistic" if name in statistics and uses[name] == 1 else "weight"
     constants = {name: array for name, array in graph.constants.items() if name not in weights}
-    return replace(graph, constants=constants, roles=roles), weights
+    return replace(graph, constants=constants, statistics=weights.keys() - operands), weights

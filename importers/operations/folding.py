@@ -6,90 +6,32 @@ result, whose elements may be named sizes. Only what depends on data is recorded
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
 from fluid.dialect.definition import Definition, Settings, Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops import constants, gathering, reductions, scalar, views
-from fluid.dialect.sizes import Dim, Shape, Size, fixed, product, quotient
+from fluid.dialect.ops import constants, gathering, reductions, views
+from fluid.dialect.sizes import Shape, Size, fixed, product, surely
 from fluid.dialect.spec import I64, Array, DType, Spec, spec_of
 from fluid.importers.model import Scope
+from fluid.importers.operations.size_arithmetic import Ratio, SizeArithmetic
 
-
-def _truncated(a: Dim, b: Dim) -> Dim:
-    if a < 0 or b <= 0:
-        raise ArgumentError("rounding toward zero is flooring only without signs")
-    return a // b
-
-
-def _exactly(a: Dim, b: Dim) -> Dim:
-    if (found := quotient(a, b)) is None:
-        raise ArgumentError(f"{b} does not divide {a}")
-    return found
-
-
-# What scalar ops make of whole numbers, some of which are named. One that raises is recorded.
-_ON_SIZES: dict[Definition, Callable[..., Any]] = {
-    scalar.elementwise_add: operator.add,
-    scalar.elementwise_sub: operator.sub,
-    scalar.elementwise_mul: operator.mul,
-    scalar.elementwise_div: _truncated,
-    scalar.elementwise_fmod: lambda a, b: a - _truncated(a, b) * b,
-    scalar.elementwise_max: max,
-    scalar.elementwise_min: min,
-    scalar.equal: lambda a, b: a >= b >= a,
-    scalar.not_equal: lambda a, b: not a >= b >= a,
-    scalar.less_than: operator.lt,
-    scalar.less_equal: operator.le,
-    scalar.greater_than: operator.gt,
-    scalar.greater_equal: operator.ge,
-    scalar.where: lambda condition, a, b: a if condition else b,
-    scalar.abs_: lambda a: max(a, -a),
-    **dict.fromkeys((scalar.floor, scalar.ceil, scalar.round_), lambda a: a),
-}
 # NumPy's meaning of these works on any objects.
 _MOVES = (views.concat, views.reshape, views.transpose, views.expand, views.slice)
 
 
-def _whole(number: Any) -> Dim:
-    if isinstance(number, float) and not number.is_integer():
-        raise ArgumentError(f"{number} is not a whole number")
-    return number if isinstance(number, Size) else int(number)
-
-
 def _sizes_among(items: Sequence[Any]) -> list[Size]:
-    return [item for item in items if isinstance(item, Size)]
+    named = (item.numerator if isinstance(item, Ratio) else item for item in items)
+    return [item for item in named if isinstance(item, Size)]
 
 
 def _has_sizes(settings: Settings) -> bool:
     return any(_sizes_among(v if isinstance(v, tuple) else [v]) for v in settings.values())
-
-
-def _with_sizes(op: Definition, arrays: list[Array], settings: Settings, result: Spec) -> Any:
-    """The op's result where some elements are named sizes, or None if it has no such form."""
-    if op is constants.fill_constant:
-        return np.full(result.fixed_shape, settings["value"], object)
-    if _has_sizes(settings):
-        return None
-    if op in _MOVES or (op is gathering.take_along_axis and arrays[1].dtype != object):
-        return op.evaluate(arrays, settings)[0]
-    if op is scalar.cast and result.dtype.kind != "b":
-        return arrays[0]
-    if op is reductions.reduce_prod and result.size == 1:
-        return np.full(result.fixed_shape, product(map(_whole, arrays[0].ravel().tolist())), object)
-    if op not in _ON_SIZES or settings.get("axis", -1) != -1:
-        return None
-    is_fraction = op is scalar.elementwise_div and result.dtype.kind == "f"
-    rule = _exactly if is_fraction else _ON_SIZES[op]
-    each = np.frompyfunc(lambda *items: rule(*map(_whole, items)), len(arrays), 1)
-    try:
-        return each(*arrays)
-    except ArgumentError:
-        return None
 
 
 class Folding(Value):
@@ -133,8 +75,9 @@ class Folding(Value):
 
     def array(self) -> Array:
         """The elements, which must be numbers."""
-        numbers = [fixed(item) if isinstance(item, Size) else item for item in self.dims()]
-        return np.array(numbers, self.dtype).reshape(self.spec.fixed_shape)
+        for size in _sizes_among(self.dims()):
+            fixed(size)
+        return np.asarray(self.elements, self.dtype)
 
     @property
     def recorded(self) -> Value:
@@ -148,10 +91,20 @@ class Folding(Value):
         flat = self.elements.ravel()
         if not self.has_sizes and (flat.size != 1 or not self.rank):
             return self.scope.constant(self.elements)
-        like = self.scope.constant(np.zeros((), self.dtype))
+        like = self._like()
+
+        def filled(number: Any, shape: Shape) -> Value:
+            if isinstance(number, Ratio):
+                return like.full(number.numerator, shape) / number.denominator
+            return like.full(number, shape)
+
         if flat.size == 1:
-            return like.full(flat.item(), self.shape)
-        return views.concat(*(like.full(n, (1,)) for n in flat.tolist())).reshape(self.shape)
+            return filled(flat.item(), self.shape)
+        return views.concat(*(filled(n, (1,)) for n in flat.tolist())).reshape(self.shape)
+
+    def _like(self) -> Value:
+        """A value of the scope, through which to apply an op that has no operands."""
+        return self.scope.constant(np.zeros((), self.dtype))
 
     def apply(
         self, op: Definition, operands: Sequence[Folding], settings: Settings
@@ -160,7 +113,7 @@ class Folding(Value):
         if folded := self._fold(op, operands, settings, specs):
             return folded
         values = [x.recorded for x in operands]
-        like = values[-1] if values else self.scope.constant(np.zeros((), I64))
+        like = values[-1] if values else self._like()
         results = tuple(Folding.unknown(self.scope, y) for y in like.apply(op, values, settings))
         suspects: list[object] = [dim for spec in specs for dim in spec.shape]
         for x in operands:
@@ -181,11 +134,40 @@ class Folding(Value):
             return ()
         if not any(x.has_sizes for x in operands) and not _has_sizes(settings):
             results: Sequence[Any] = op.evaluate(arrays, settings)
-        elif op.is_composite:
-            return op.run_rule(operands, settings)
+        elif (found := self._with_sizes(op, arrays, settings, specs[0])) is not None:
+            results = [found]
         else:
-            results = [_with_sizes(op, arrays, settings, specs[0])]
-        if results[0] is None:
-            return ()
+            return op.run_rule(operands, settings) if op.is_composite else ()
         pairs = zip(results, specs, strict=True)
         return tuple(Folding.known(self.scope, array, spec.dtype) for array, spec in pairs)
+
+    def _with_sizes(
+        self, op: Definition, arrays: list[Array], settings: Settings, result: Spec
+    ) -> Any:
+        """The result where some elements are named sizes, or None if it has no such form."""
+        if op is constants.fill_constant:
+            return np.full(result.fixed_shape, settings["value"], object)
+        if _has_sizes(settings):
+            return None
+        if op in _MOVES or (op is gathering.take_along_axis and arrays[1].dtype != object):
+            return op.evaluate(arrays, settings)[0]
+        if op is reductions.reduce_prod and result.size == 1 and result.dtype.kind == "i":
+            return np.full(result.fixed_shape, product(arrays[0].ravel().tolist()), object)
+        if not op.is_elementwise or settings.get("axis", -1) != -1:
+            return None
+        arithmetic = SizeArithmetic()
+        each = np.frompyfunc(partial(arithmetic.apply, op, result.dtype), len(arrays), 1)
+        try:
+            elements = each(*arrays)
+        except (ValueError, OverflowError):
+            return None
+        for condition in filterfalse(surely, arithmetic.conditions):
+            # Nothing reads this, but a program holds only for sizes at which its shapes are valid.
+            self._like().make(constants.empty, shape=(condition,))
+        return elements
+
+
+def folding(value: Value) -> Folding:
+    """Ops on these give only these, which their signatures cannot say."""
+    assert isinstance(value, Folding)
+    return value

@@ -12,10 +12,14 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.convolutions import conv2d, conv2d_transpose, pool2d
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_max, reduce_sum
-from fluid.dialect.ops.views import slice, transpose
+from fluid.dialect.ops.views import reverse, spread, transpose
 from fluid.dialect.ops.windows import pad_last, unfold
-from fluid.dialect.sizes import Dim, Shape, fixed
-from fluid.dialect.spec import with_dim
+from fluid.dialect.sizes import Dim, Shape, Size, fixed, least, most
+
+
+def _same_padding(length: Dim, span: int, stride: int) -> Dim:
+    total = span - 1 - (length - 1) % stride
+    return 0 if span == 1 else total if span >= stride else most(total, 0)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,11 @@ class Window:
         """The axes of `over(x)` that run within a window."""
         return tuple(range(-self.rank, 0))
 
+    @property
+    def suits_images(self) -> bool:
+        """Whether the dialect's ops of two axes take it, which need fixed paddings."""
+        return self.rank <= 2 and not any(isinstance(n, Size) for n in self.paddings)
+
     def lengths(self, x: Value) -> Shape:
         if x.rank != self.rank + 2:
             raise ArgumentError(
@@ -71,8 +80,8 @@ class Window:
     def same(self, x: Value, odd_one_last: bool = True) -> Window:
         """Padded so that one window starts at each stride of `x`."""
         axes = zip(self.lengths(x), self.spans, self.strides, strict=True)
-        totals = [span - 1 - (length - 1) % stride for length, span, stride in axes]
-        return self.padded_by([max(total, 0) for total in totals], odd_one_last)
+        totals = [_same_padding(*axis) for axis in axes]
+        return self.padded_by(totals, odd_one_last)
 
     def rounded_up(self, x: Value) -> Window:
         """Padded to keep a partial last window, unless that would start in the padding."""
@@ -80,9 +89,10 @@ class Window:
         for axis, length in enumerate(self.lengths(x)):
             before, after = paddings[2 * axis : 2 * axis + 2]
             span, stride = self.spans[axis], self.strides[axis]
-            most = min(after + stride - 1, span - 1)
-            unread = (length + before + most - span) % stride
-            paddings[2 * axis + 1] = max(most - unread, after) if isinstance(unread, int) else most
+            reach = least(after + stride - 1, span - 1)
+            unread = (length + before + reach - span) % stride
+            is_fixed = isinstance(unread, int)
+            paddings[2 * axis + 1] = most(reach - unread, after) if is_fixed else reach
         return replace(self, paddings=tuple(paddings))
 
     def over(self, x: Value, fill: float = 0.0) -> Value:
@@ -109,6 +119,8 @@ class Window:
 
 def convolve(x: Value, w: Value, window: Window, groups: int = 1) -> Value:
     if window.rank <= 2:
+        if not window.suits_images:
+            x, window = pad_last(x, window.paddings), replace(window, paddings=(0, 0) * window.rank)
         return window.on_images(conv2d, x, w, groups=groups)
     out, channels = map(fixed, w.shape[:2])
     if groups < 1 or out % groups or x.shape[1] != channels * groups:
@@ -131,10 +143,8 @@ def convolve_transposed(
     # A plain convolution, with the filter reversed and zeros between the elements.
     edges: list[Dim] = []
     for axis, (length, stride) in enumerate(zip(window.lengths(x), window.strides, strict=True)):
-        column = x.reshape((*x.shape[: axis + 3], 1, *x.shape[axis + 3 :]))
-        spaced = pad_last(column, (0, stride - 1, *(0, 0) * (window.rank - axis - 1)))
-        x = spaced.reshape(with_dim(x.shape, axis + 2, length * stride))
-        w = slice(w, axes=(axis + 2,), starts=(-1,), ends=(-window.sizes[axis] - 1,), strides=(-1,))
+        x = spread(x, axis + 2, 0, stride, length * stride)
+        w = reverse(w, axis + 2)
         (before, after), span = window.paddings[2 * axis : 2 * axis + 2], window.spans[axis]
         edges += [span - 1 - before, span - stride - after + output_padding[axis]]
     inputs, outputs, *sizes = w.shape
@@ -145,7 +155,7 @@ def convolve_transposed(
 
 
 def max_pool(x: Value, window: Window) -> Value:
-    if window.rank > 2:
+    if not window.suits_images:
         return reduce_max(window.over(x, -math.inf), dim=window.inner_axes)
     ksize = (1, *window.sizes)[-2:]
     return window.on_images(pool2d, x, pooling_type="max", ksize=ksize)
@@ -157,7 +167,7 @@ def average_pool(x: Value, window: Window, counted: Shape = ()) -> Value:
     if any(counted) and not counts_all:
         rest = tuple(a - b for a, b in zip(window.paddings, counted, strict=True))
         x, window = pad_last(x, counted), replace(window, paddings=rest)
-    if window.rank <= 2:
+    if window.suits_images:
         settings = {"ksize": (1, *window.sizes)[-2:], "exclusive": not counts_all}
         return window.on_images(pool2d, x, pooling_type="avg", **settings)
     cells = window.over(x.full(1, (1, 1, *x.shape[2:])), counts_all)

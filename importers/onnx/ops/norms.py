@@ -12,7 +12,7 @@ from fluid.dialect.ops.windows import pad_last, unfold
 from fluid.dialect.sizes import fixed
 from fluid.dialect.spec import axis_index
 from fluid.importers.onnx.table import Node, Statistic, converts
-from fluid.importers.operations.folding import Folding
+from fluid.importers.operations.folding import folding
 
 
 @converts("BatchNormalization", outputs=3)
@@ -41,9 +41,7 @@ def batch_norm(
     )[:3]
     for (old, buffer), new in zip((mean, variance), running, strict=True):
         if is_training and has_buffers and buffer:
-            updated = new.astype(old.dtype)
-            assert isinstance(updated, Folding)
-            node.scope.assign(buffer, updated.recorded)
+            node.scope.assign(buffer, folding(new.astype(old.dtype)).recorded)
     return [y.reshape(x.shape), *running]
 
 

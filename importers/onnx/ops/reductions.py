@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.ops import activations, reductions, scans, views
-from fluid.dialect.ops.positions import positions_of
+from fluid.dialect.ops.positions import along, count_up, positions_of
 from fluid.dialect.ops.scalar import abs_, equal, exp, isinf, log, log1p, sqrt, where
 from fluid.dialect.ops.windows import pad_last
-from fluid.dialect.sizes import Dim
+from fluid.dialect.sizes import Dim, Size
 from fluid.dialect.spec import BOOL, F64, I64, DType, axis_index, axis_indices
 from fluid.importers.onnx.ops.shapes import flatten
 from fluid.importers.onnx.table import Ints, Node, converts
@@ -100,10 +101,9 @@ def _add_search(name: str, op: Definition) -> None:
     def search(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
         if not select_last_index:
             return op(x, axis=axis, keepdims=bool(keepdims))
-        length = x.shape[axis_index(axis, x.rank)]
-        backward = views.slice(x, axes=(axis,), starts=(-1,), ends=(-length - 1,), strides=(-1,))
-        found = op(backward, axis=axis, keepdims=bool(keepdims))
-        return found.full(length - 1) - found
+        axis = axis_index(axis, x.rank)
+        found = op(views.reverse(x, axis), axis=axis, keepdims=bool(keepdims))
+        return found.full(x.shape[axis] - 1) - found
 
 
 def _hardmax(x: Value, *, axis: int) -> Value:
@@ -130,8 +130,14 @@ _add_softmax("Hardmax", _hardmax)
 
 
 @converts("CumSum")
-def running_sums(x: Value, axis: int, *, exclusive: int, reverse: int) -> Value:
+def running_sums(x: Value, axis: int, *, exclusive: Literal[0, 1], reverse: int) -> Value:
     axis = axis_index(axis, x.rank)
+    if isinstance(x.shape[axis], Size) and x.dtype.kind == "i":
+        # Text encoders number their tokens so. `cumsum` would fix the length of the text.
+        terms = x.reshape((*x.shape[:axis], 1, *x.shape[axis:]))
+        own = along(count_up(x, x.shape[axis]), axis, terms.rank)
+        before = (own - positions_of(terms, axis + 1)) * (-1 if reverse else 1)
+        return reductions.reduce_sum(where(before >= exclusive, terms, 0), dim=(axis + 1,))
     sums = scans.cumsum(x, axis=axis, reverse=bool(reverse))
     shift = (-1, 1) if reverse else (1, -1)
     return pad_last(sums, shift + (0, 0) * (x.rank - axis - 1)) if exclusive else sums

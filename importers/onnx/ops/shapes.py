@@ -15,7 +15,7 @@ from fluid.dialect.ops.constants import Number, iota
 from fluid.dialect.ops.positions import positions_of
 from fluid.dialect.ops.scalar import equal, where
 from fluid.dialect.ops.windows import pad_last
-from fluid.dialect.sizes import Dim, Shape, Size, product
+from fluid.dialect.sizes import Dim, Shape, Size, most, product
 from fluid.dialect.spec import I64, Array, Spec, axis_index, axis_indices, broadcast
 from fluid.importers.onnx.table import Ints, Node, converts
 from fluid.importers.operations.folding import Folding
@@ -55,9 +55,12 @@ def count(start: Number, limit: Number, delta: Number, *, node: Node) -> Value:
         size = -((first - last) // step)
     else:
         # In the op's own precision.
-        size = math.ceil((node.known(limit).array() - start) / delta)
+        low, high, gap = (node.known(n).array() for n in bounds)
+        size = math.ceil((high - low) / gap)
     offset = node.known(start)
-    steps = offset.make(iota, size=max(size, 0), dtype=I64).astype(offset.dtype)
+    steps = offset.make(
+        iota, size=size if isinstance(size, Size) else max(size, 0), dtype=I64
+    ).astype(offset.dtype)
     return steps * node.known(delta) + offset
 
 
@@ -149,7 +152,7 @@ def slice_(
     steps = steps or (1,) * len(axes)
     # Going backward from before the first element gives that element, where Python gives none.
     starts = tuple(
-        max(start, -x.shape[axis]) if step < 0 and start != -1 else start
+        most(start, -x.shape[axis]) if step < 0 and start != -1 else start
         for start, axis, step in zip(starts, axes, steps, strict=True)
     )
     strides = {"strides": steps} if set(steps) != {1} else {}
@@ -181,10 +184,8 @@ def pad(
 def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     batch, depth, height, width = x.shape
     channels, block = depth // blocksize**2, (blocksize, blocksize)
-    if mode == "DCR":
-        parts, order = (*block, channels), (0, 3, 4, 1, 5, 2)
-    else:
-        parts, order = (channels, *block), (0, 1, 4, 2, 5, 3)
+    parts = (*block, channels) if mode == "DCR" else (channels, *block)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     moved = views.transpose(x.reshape((batch, *parts, height, width)), axis=order)
     return moved.reshape((batch, channels, height * blocksize, width * blocksize))
 
