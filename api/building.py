@@ -2,43 +2,34 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
-from fluid.dialect.attributes import noted_dim, noted_int, noted_str, value_spec
-from fluid.dialect.errors import ArgumentError
+from fluid.dialect.attributes import (
+    READERS,
+    noted_dim,
+    noted_int,
+    noted_str,
+    to_attribute,
+    value_spec,
+)
+from fluid.dialect.cpus import host_cpu
 from fluid.dialect.kernel import CheckOp, KernelOp
-from fluid.dialect.signature import Signature, entry_function
+from fluid.dialect.signature import Signature, entry_function, functions
 from fluid.dialect.syntax import context
+from fluid.options import Options
 from fluid.runtime.cache import Entry, cache_key, cached
-from fluid.runtime.executable import Executable, Slot
-from fluid.targets import Target, target_named
+from fluid.runtime.executable import Executable, Slot, to_plain
+from fluid.runtime.storage import Storage
+from fluid.targets import CpuTarget, Target
 from fluid.tracer import Program
-from fluid.transforms.optional import OPTIONAL_PASSES
-
-
-@dataclass(frozen=True)
-class Options:
-    target: Target
-    passes: tuple[str, ...]
-
-    @staticmethod
-    def checked(
-        target: str, threads: int | None, precision: str, passes: Sequence[str] | None
-    ) -> Options:
-        listed = [passes] if isinstance(passes, str) else passes
-        chosen = tuple(OPTIONAL_PASSES if listed is None else listed)
-        if unknown := [name for name in chosen if name not in OPTIONAL_PASSES]:
-            raise ArgumentError(
-                f"{unknown[0]!r} is not one of the optional passes: {', '.join(OPTIONAL_PASSES)}"
-            )
-        return Options(target_named(target, threads, precision), chosen)
 
 
 def _fingerprint(program: Program) -> str:
@@ -55,9 +46,8 @@ def _fingerprint(program: Program) -> str:
 
     facts: list[object] = [[(number(x), value_spec(x)) for x in signature.feeds]]
     for p, storage in zip(signature.persistables, program.persistables.values(), strict=True):
-        facts.append(
-            (number(p.value), storage.spec, sorted(storage.keeps), p.update and number(p.update))
-        )
+        facts.append((number(p.value), storage.spec, sorted(storage.keeps), storage.is_constant))
+        facts.append(p.update and number(p.update))
     for op in signature.block.ops:
         notes = [(name, text(note)) for name, note in (op.properties | op.attributes).items()]
         results = [(number(result), value_spec(result)) for result in op.results]
@@ -67,23 +57,10 @@ def _fingerprint(program: Program) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _compile(
-    module: ModuleOp, keeps: Mapping[str, frozenset[str]], options: Options, folder: Path
-) -> Entry:
-    # A warm start never loads the passes.
-    from fluid.transforms.pipeline import pipeline
-
-    function = entry_function(module).clone()
-    module, ctx, signature = ModuleOp([function]), context(), Signature(function)
-    for persistable in signature.persistables:
-        persistable.keeps = tuple(sorted(keeps[persistable.name]))
-    signature.write()
-    options.target.machine().mark(function)
-    for each in pipeline(options.passes):
-        each.apply(ctx, module)
-    source, library = options.target.build(function, folder)
-
-    ops, numbers = list(function.body.block.ops), {name: n for n, name in enumerate(keeps)}
+def _entry(function: FuncOp, numbers: Mapping[str, int], target: Target, folder: Path) -> Entry:
+    """Builds a planned function. `numbers` has each persistable's place among the storages."""
+    source, library = target.build(function, folder)
+    ops = list(function.body.block.ops)
     kernels = [op for op in ops if isinstance(op, KernelOp)]
     library_calls = sum("library" in op.attributes for op in kernels)
     generated = {noted_int(op, "phase") for op in ops if "team" in op.attributes}
@@ -112,14 +89,52 @@ def _compile(
     return Entry({**description, "is_split": is_split}, library)
 
 
+def _names(function: FuncOp, note: str) -> tuple[str, ...]:
+    listed = function.attributes[note]
+    return READERS["tuple[str, ...]"](listed) if listed != to_attribute([]) else ()
+
+
+def _compile(
+    module: ModuleOp, storages: Mapping[str, Storage], options: Options, folder: Path
+) -> Entry:
+    # A warm start never loads the passes.
+    from fluid.transforms.pipeline import pipeline
+
+    function = entry_function(module).clone()
+    module, ctx, signature = ModuleOp([function]), context(), Signature(function)
+    for persistable in signature.persistables:
+        storage = storages[persistable.name]
+        persistable.keeps = tuple(sorted(storage.keeps))
+        persistable.is_constant = storage.is_constant
+    signature.write()
+    options.target.machine().mark(function)
+    for each in pipeline(options.passes):
+        each.apply(ctx, module)
+
+    once = next((other for other in functions(module) if other is not function), None)
+    derived = _names(once, "fluid.gives") if once else ()
+    numbers = {name: number for number, name in enumerate(storages)}
+    numbers |= {name: len(storages) + number for number, name in enumerate(derived)}
+    entry = _entry(function, numbers, options.target, folder)
+    if once:
+        built = _entry(once, {}, CpuTarget(host_cpu(), 1), folder)
+        entry.description["precomputation"] = {
+            "description": built.description,
+            "library": base64.b64encode(built.library).decode(),
+            "takes": [numbers[name] for name in _names(once, "fluid.takes")],
+            "gives": [to_plain(value_spec(value)) for value in Signature(once).fetches],
+        }
+    return entry
+
+
 _loaded: WeakValueDictionary[str, Executable] = WeakValueDictionary()
 
 
 def build(program: Program, options: Options) -> Executable:
     key = cache_key(options.target.compiler(), _fingerprint(program), options)
     if (executable := _loaded.get(key)) is None:
-        keeps = {name: storage.keeps for name, storage in program.persistables.items()}
+        module, storages = program.module, program.persistables
         with options.target.meanwhile():
-            entry = cached(key, lambda folder: _compile(program.module, keeps, options, folder))
+            entry = cached(key, lambda folder: _compile(module, storages, options, folder))
         executable = _loaded[key] = options.target.load(entry)
     return executable

@@ -8,7 +8,6 @@ from typing import Any
 
 from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
-from fluid.building import Options
 from fluid.compiled_model import CompiledModel
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, TraceError
@@ -20,6 +19,7 @@ from fluid.imported import Imported
 from fluid.importers.files import read_model
 from fluid.naming import Pattern
 from fluid.native_function import NativeFunction
+from fluid.options import Options
 from fluid.reading import model_graph, read_program
 from fluid.runtime.executable import OnDevice
 from fluid.runtime.storage import LOCK
@@ -99,7 +99,7 @@ def compile(
     """
     options = Options.checked(target, threads, precision, passes)
     if graph := model_graph(source):
-        module = Imported(read_model(graph), persistables)
+        module = Imported(read_model(graph), persistables, is_frozen=True)
         return CompiledModel(module, target, threads, precision, passes)
     if not isinstance(source, Program):
         return Compiled(read_program(source, persistables), options)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fluid.building import Options
 from fluid.dialect.attributes import annotate
 from fluid.dialect.signature import entry_function
 from fluid.dialect.sizes import NeedsFixedSize
 from fluid.naming import Pattern, Shapes, patterns
+from fluid.options import Options
 from fluid.traced_sizes import Guards
 from fluid.variant import Traced, Variant
 

@@ -11,12 +11,14 @@ from fluid import ports
 from fluid.arrays import as_array
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.ops.constants import MAX_LITERAL_ELEMENTS
 from fluid.dialect.spec import Array, spec_of
 from fluid.importers.model import Model, Port, Weight
 from fluid.nn.module import Module
 from fluid.parameter import Buffer, Parameter
 from fluid.randomness import STATE
 from fluid.reading import given_persistables
+from fluid.runtime.constants import Constant, set_aside
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER
 from fluid.tensors import Tensor, TensorLike, tensor
@@ -28,9 +30,18 @@ def variable(array: Array, name: str, role: str) -> Parameter:
     return Parameter(array, name, requires_grad=role == "parameter")
 
 
+def _widened(array: Array) -> Array:
+    return as_array(array.astype(wide := ports.widened(array.dtype), copy=False), wide)
+
+
+def _constants(arrays: Mapping[str, Array]) -> dict[str, Parameter]:
+    pairs = zip(arrays, set_aside(list(map(_widened, arrays.values()))), strict=True)
+    return {name: Parameter(storage, name, requires_grad=False) for name, storage in pairs}
+
+
 def _weight(name: str, weight: Weight, replacement: Any) -> Parameter:
     """The file's weight, unless there is an array to copy or a Parameter to share instead."""
-    array = weight.array.astype(ports.widened(weight.array.dtype), copy=False)
+    array = _widened(weight.array)
     if replacement is None:
         return variable(array, name, weight.role)
     if not isinstance(replacement, Parameter):
@@ -47,6 +58,7 @@ def _weight(name: str, weight: Weight, replacement: Any) -> Parameter:
 class _Scope:
     training: bool
     variables: Mapping[str, Parameter]
+    is_frozen: bool
 
     def weight(self, name: str) -> Value:
         return self.variables[name].node
@@ -55,6 +67,9 @@ class _Scope:
         self.variables[name].assign(Tensor(value))
 
     def constant(self, array: Array) -> Value:
+        if self.is_frozen and array.size > MAX_LITERAL_ELEMENTS:
+            held = _widened(array)
+            return Parameter(Constant(spec_of(held), held.ravel()), "constant").node
         # Not the array itself, which a trace would read afresh on each call.
         data: Any = as_array(array, ports.widened(array.dtype)).data
         return tensor(data).node
@@ -79,18 +94,27 @@ def _input(name: str, port: Port, data: TensorLike) -> Value | Array:
 class Imported(Module):
     """Call it with its inputs, by position or name. It gives a tensor, or a tuple of several.
 
-    It starts in eval mode.
+    It starts in eval mode. If it `is_frozen`, the weights that are not replaced are constants.
     """
 
-    def __init__(self, model: Model, replacements: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, model: Model, replacements: Mapping[str, Any] | None = None, is_frozen: bool = False
+    ) -> None:
         replacements = given_persistables(replacements)
         if unknown := set(replacements) - model.weights.keys():
             raise ArgumentError(f"the model has no persistable {min(unknown)!r}")
+        replaced = {
+            name: _weight(name, model.weights[name], value) for name, value in replacements.items()
+        }
+        own = {name: weight for name, weight in model.weights.items() if name not in replaced}
+        if is_frozen:
+            made = _constants({name: weight.array for name, weight in own.items()})
+        else:
+            made = {name: _weight(name, weight, None) for name, weight in own.items()}
+        made |= replaced
         # A compiled function would check the items of a dict on every call.
-        self._variables = tuple(
-            (name, _weight(name, weight, replacements.get(name)))
-            for name, weight in model.weights.items()
-        )
+        self._variables = tuple((name, made[name]) for name in model.weights)
+        self._is_frozen = is_frozen
         self._model = replace(model, weights={})
         self.training = False
 
@@ -120,7 +144,7 @@ class Imported(Module):
         inputs = {name: _input(name, port, data) for (name, port), data in given}
         specs = {n: x.spec if isinstance(x, Value) else spec_of(x) for n, x in inputs.items()}
         ports.check_shapes(self.inputs, specs)
-        values = self._model.run(_Scope(self.training, self.persistables), inputs)
+        values = self._model.run(_Scope(self.training, self.persistables, self._is_frozen), inputs)
         results = tuple(
             Tensor(value.astype(ports.widened(port.dtype)))
             for value, port in zip(values, self.outputs.values(), strict=True)

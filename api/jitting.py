@@ -13,12 +13,12 @@ import numpy as np
 
 from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
-from fluid.building import Options
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.sizes import Shape
 from fluid.dialect.spec import F64, Spec
 from fluid.naming import Shapes
 from fluid.native_function import NativeFunction
+from fluid.options import Options
 from fluid.parameter import Parameter
 from fluid.runtime.dlpack import is_on_device
 from fluid.runtime.executable import OnDevice

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fluid.building import Options
 from fluid.dialect.errors import ArgumentError
 from fluid.family import Family
+from fluid.options import Options
 from fluid.runtime.executable import Stats
 from fluid.runtime.storage import LOCK
 from fluid.tape import RECORDER

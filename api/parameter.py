@@ -52,11 +52,11 @@ class Parameter(Tensor):
     forward_pass: object = None
 
     def __init__(
-        self, data: TensorLike, name: str | None = None, *, requires_grad: bool = True
+        self, data: TensorLike | Storage, name: str | None = None, *, requires_grad: bool = True
     ) -> None:
         if not isinstance(name, str | None):
             raise ArgumentError(f"a name is a string, not {name!r}; pass requires_grad by keyword")
-        self.storage = Storage.holding(as_array(data))
+        self.storage = data if isinstance(data, Storage) else Storage.holding(as_array(data))
         self.spec = self.storage.spec.checked()
         self.name = name or unique_name("param")
         self._learns = _Switch(bool(requires_grad)) if self._can_learn() else None

@@ -157,7 +157,9 @@ class Trace:
         for key, (owner, storage, name, node) in self.captured.items():
             name = next(fresh(f"{name}_")) if name in storages else name or next(unnamed)
             update = self.assigned[key].payload if key in self.assigned else None
-            persistables.append(Persistable(name, node.payload, update))
+            persistables.append(
+                Persistable(name, node.payload, update, is_constant=storage.is_constant)
+            )
             storages[name], roles[name] = storage, role_of(owner)
             set_name(node.payload, _identifier(name))
         returned = [node.payload for node in fetches]

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from fluid.assumptions import Assumptions
-from fluid.building import Options, build
+from fluid.building import build
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import IndexRangeError, OutOfMemoryError
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.sizes import NAME, substitute
 from fluid.dialect.spec import Spec
+from fluid.options import Options
 from fluid.runtime.dlpack import DeviceArray
 from fluid.runtime.executable import Executable, OnDevice, Sizes
+from fluid.runtime.precomputing import with_constants
 from fluid.runtime.storage import EPOCH, LOCK, Borrowed
 from fluid.structure import unflatten
 from fluid.tracer import Program
@@ -103,7 +105,12 @@ class Variant:
         self._code = self._write_run(
             list(traced.arguments.values()), traced.outline, traced.results
         )
-        self._start(build(self.program, options), sizes)
+        self._start(self._build(), sizes)
+
+    def _build(self) -> Executable:
+        executable = build(self.program, self.options)
+        self.storages = with_constants(executable, list(self.program.persistables.values()))
+        return executable
 
     def resized(self, sizes: Sizes) -> Variant | None:
         """The same code for other values of the named sizes, if it holds for them."""
@@ -186,7 +193,7 @@ class Variant:
         """Brings the state into the layout that the code expects. The caller holds the lock."""
         if self.namespace["epoch"] is not EPOCH[0]:
             while not self.binding.executable.arrange(self.storages):
-                self._bind(build(self.program, self.options))
+                self._bind(self._build())
             self.binding.point_at(self.storages)
             self.namespace["epoch"] = EPOCH[0]
 

@@ -30,6 +30,8 @@ class Persistable:
     panel: int = 0
     # The persistables that were coalesced into this one, with their offsets.
     members: dict[str, int] = field(default_factory=dict)
+    # Its value never changes, so what depends only on such values can be computed once.
+    is_constant: bool = False
 
     def attributes(self) -> dict[str, Attribute]:
         notes = {
@@ -37,6 +39,7 @@ class Persistable:
             "keeps": " ".join(self.keeps),
             "panel": self.panel,
             "members": list(self.members.items()),
+            "constant": self.is_constant,
         }
         return {f"fluid.{key}": to_attribute(note) for key, note in notes.items() if note}
 
@@ -80,6 +83,7 @@ class Signature:
                 keeps=tuple(READERS["str"](notes.get("fluid.keeps", to_attribute(""))).split()),
                 panel=READERS["int"](notes.get("fluid.panel", to_attribute(0))),
                 members=dict(_pairs(notes.get("fluid.members", ArrayAttr([])))),
+                is_constant=READERS["bool"](notes.get("fluid.constant", to_attribute(False))),
             )
         results = self.terminator.operands
         for value, notes in zip(
@@ -91,6 +95,8 @@ class Signature:
             name = READERS["str"](notes["fluid.updates"])
             if name not in named or named[name].update is not None:
                 raise ArgumentError(f"{name!r} is not a persistable, or is updated twice")
+            if named[name].is_constant:
+                raise ArgumentError(f"{name!r} is constant, and so cannot be updated")
             if (new := value_spec(value)) != (old := value_spec(named[name].value)):
                 raise ArgumentError(f"persistable {name!r} is {old}, but its new value is {new}")
             named[name].update = value

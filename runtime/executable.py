@@ -30,6 +30,16 @@ def in_order(sizes: Sizes) -> list[int]:
     return [sizes[name] for name in sorted(sizes)]
 
 
+def to_plain(spec: Spec) -> object:
+    """For a cache entry's description."""
+    return list(map(str, spec.shape)), spec.dtype.name
+
+
+def from_plain(plain: Any) -> Spec:
+    dims, dtype = plain
+    return Spec(tuple(map(parse_dim, dims)), np.dtype(dtype))
+
+
 class Stats(NamedTuple):
     kernels: int
     phases: int
@@ -119,6 +129,8 @@ class Executable(ABC):
         self.slots = [Slot(*slot) for slot in entry.description["slots"]]
         # Each check's message, and the number of the feed that it is about.
         self.checks: list[tuple[str, int | None]] = entry.description["checks"]
+        # The function that derives constants from other constants, if there is one.
+        self.precomputation = entry.description.get("precomputation")
         # One serves all values of the named sizes.
         self.workspace = self.allocate(0, BYTES)
 

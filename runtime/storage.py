@@ -61,6 +61,8 @@ Buffer: TypeAlias = Array | Remote
 class Storage:
     """A tensor that fluid owns: its buffer, in the device, layout and place last asked for."""
 
+    is_constant = False
+
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.buffer: Buffer = allocate(spec.size, spec.dtype)
@@ -96,6 +98,10 @@ class Storage:
                 logical[...] = stored
             return array
 
+    def on_host(self) -> Array:
+        """Its buffer, or a copy of one that is on a device."""
+        return self.buffer if isinstance(self.buffer, np.ndarray) else self.buffer.download()
+
     def write(self, array: Array) -> None:
         with LOCK:
             if isinstance(self.buffer, np.ndarray):
@@ -117,7 +123,8 @@ class Storage:
         moved = copy.copy(self)
         moved.buffer, moved.panel, moved.group, moved.offset = buffer, panel, group, offset
         moved.moves += buffer.device == self.buffer.device
-        moved.write(array)
+        # Even a constant may move.
+        Storage.write(moved, array)
         invalidate()
         # All at once, so that an interrupt cannot leave it half moved.
         vars(self).update(vars(moved))

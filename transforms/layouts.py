@@ -59,7 +59,7 @@ def _store_in_panels(values: Sequence[SSAValue], columns: int, width: int) -> li
         # A tile may cross panels only where it is packed, or along its own columns.
         is_along_columns = access.panels and access.panels.dim == len(access.strides) - 2
         is_crossable = (index == 1 and not op.indexing.reads[0].nested) or (
-            index > 1 and is_along_columns
+            index > 0 and is_along_columns
         )
         if isinstance(op, ContractOp) and access.panels and not is_crossable:
             return None

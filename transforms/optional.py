@@ -9,6 +9,7 @@ OPTIONAL_PASSES = (
     "update-fold",
     "optimizer-fuse",
     "split-reductions",
+    "precompute",
     "cublas",
     "fuse",
     "strips",

@@ -19,6 +19,7 @@ from fluid.transforms.lower import Lower
 from fluid.transforms.optimizer_fuse import OptimizerFuse
 from fluid.transforms.optional import OPTIONAL_PASSES
 from fluid.transforms.plan import Plan
+from fluid.transforms.precompute import Precompute
 from fluid.transforms.prefetch import Prefetch
 from fluid.transforms.schedule import Schedule
 from fluid.transforms.simplify import Simplify
@@ -34,6 +35,7 @@ _LOWERING = (
     Decompose,
     SplitReductions,
     Lower,
+    Precompute,
     Cublas,
     Fuse,
     Strips,
@@ -59,6 +61,7 @@ def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
         CoalesceState(),
         Decompose(),
         *chosen(*_CLEANUPS, SplitReductions),
+        *chosen(Precompute),
         *chosen(Cublas),
         Fuse(general="fuse" in optional),
         *chosen(Strips),
