@@ -11,21 +11,30 @@ import sys
 from collections.abc import Callable, Collection
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 from benchmarks.engines import ENGINES
+from benchmarks.model_files import INFERENCE
 from benchmarks.options import Options
 from benchmarks.process import BenchmarkError
 from benchmarks.sections.ablation import ablation
 from benchmarks.sections.around import around
 from benchmarks.sections.gpu import gpu
+from benchmarks.sections.inference import inference, startup
 from benchmarks.sections.launches import launches
+from benchmarks.sections.sizes import sizes
 from benchmarks.sections.training import neighbours, training
 from benchmarks.tables import output
 from benchmarks.workloads import CALL_COST, TRAINING
+from fluid.dialect.errors import FluidError
 
-CPU_SECTIONS = {section.__name__: section for section in (training, neighbours, around, ablation)}
+CPU_SECTIONS = {
+    section.__name__: section
+    for section in (training, neighbours, around, sizes, ablation, inference, startup)
+}
 SECTIONS = CPU_SECTIONS | {section.__name__: section for section in (launches, gpu)}
-ROWS = [workload.name for workload in (*TRAINING, CALL_COST)]
+ROWS = [*(workload.name for workload in (*TRAINING, CALL_COST)), *INFERENCE]
+FILE_SECTIONS = ("inference", "startup")
 
 
 def main() -> None:
@@ -36,7 +45,7 @@ def main() -> None:
     try:
         for section in sections:
             SECTIONS[section](options)
-    except BenchmarkError as error:
+    except (BenchmarkError, FluidError) as error:
         sys.exit(f"error: {error}")
 
 
@@ -63,6 +72,19 @@ def _parse() -> tuple[list[str], Options]:
     add("--cores", type=int, default=min(2, cores), help="peers also try one core (default: 2)")
     add("--seed", type=int, default=random.randrange(10**6), help="of neighbours (default: fresh)")
     add("--neighbours", type=int, default=6, help="how many to draw (default: 6)")
+    add(
+        "--model-folder",
+        dest="model_folders",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="FOLDER",
+        help="where to look for the rows' models, before FLUID_TEST_MODELS and the cache",
+    )
+    add(
+        "--models", nargs="+", type=Path, default=[], help="model files to time instead of the rows"
+    )
+    add("--batches", nargs="+", type=int, default=[1], help="for --models (default: 1)")
     add("--rehearse", action="store_true", help="run the gpu section with no GPU, to test it")
     add("-v", "--verbose", action="store_true", help="also print each round of each setup")
     arguments = vars(parser.parse_args())
@@ -76,7 +98,13 @@ def _parse() -> tuple[list[str], Options]:
         parser.error(f"--cores must be from 1 to {cores}")
     if options.rehearse and "gpu" not in sections:
         parser.error("--rehearse is for the gpu section")
-    return sections or list(CPU_SECTIONS), options
+    if absent := [path for path in (*options.models, *options.model_folders) if not path.exists()]:
+        parser.error(f"{absent[0]} does not exist")
+    if min(options.batches) < 1 or (options.batches != [1] and not options.models):
+        parser.error("--batches must be positive, and is for --models")
+    if options.models and not set(sections) <= set(FILE_SECTIONS):
+        parser.error(f"--models is for the sections {' and '.join(FILE_SECTIONS)}")
+    return sections or (["inference"] if options.models else list(CPU_SECTIONS)), options
 
 
 def _among(choices: Collection[str]) -> Callable[[str], list[str]]:

@@ -1,6 +1,7 @@
 """What the command line chose, for every section."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks.engines import ENGINES, Setup
 from benchmarks.workloads import TRAINING, Training
@@ -17,6 +18,9 @@ class Options:
     neighbours: int
     verbose: bool
     rehearse: bool
+    model_folders: list[Path]
+    models: list[Path]
+    batches: list[int]
 
     @property
     def training(self) -> list[Training]:

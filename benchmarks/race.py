@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import combinations
 from typing import TypeVar
 
@@ -13,11 +14,13 @@ from benchmarks.measurement import Measurement
 from benchmarks.options import Options
 from benchmarks.process import BenchmarkError, Worker
 from benchmarks.tables import progress, show_rounds
-from benchmarks.workloads import Array, Workload
+from benchmarks.workloads import Array, Inference, Workload
 
 CHECKED_CALLS = 4
 # Idle thread pools spin before they sleep, and would take a core from the next engine.
 SETTLE_SECONDS = 0.03
+# Between two engines' outputs, as a share of the largest element.
+INFERENCE_TOLERANCE = 5e-4
 
 W = TypeVar("W", bound=Workload)
 
@@ -49,17 +52,21 @@ def _load(workload: Workload, workers: list[Worker]) -> None:
     check(workload, {each.setup: each.ask("first_results", CHECKED_CALLS) for each in workers})
 
 
-def check(workload: Workload, results: dict[Setup, Array]) -> None:
+def check(workload: Workload, results: dict[Setup, list[Array]]) -> None:
     """Raise unless the setups agree on their first results."""
     for (one, ones), (other, others) in combinations(results.items(), 2):
-        if not _agree(ones, others):
+        if len(ones) != len(others) or not all(map(partial(_agree, workload), ones, others)):
             raise BenchmarkError(f"{workload.name}: {one} gives {ones}, but {other} gives {others}")
 
 
-def _agree(results: Array, expected: Array) -> bool:
-    # The tolerance is a share of how far training has moved the loss. A share of the loss itself
-    # would let a wrong update through.
-    tolerance = 1e-5 * (1 + abs(expected)) + 0.02 * abs(expected - expected[0])
+def _agree(workload: Workload, results: Array, expected: Array) -> bool:
+    expected = expected.astype(np.float64)
+    if isinstance(workload, Inference):
+        tolerance = INFERENCE_TOLERANCE * abs(expected).max(initial=0)
+    else:
+        # A share of how far training has moved the loss. A share of the loss itself would let a
+        # wrong update through.
+        tolerance = 1e-5 * (1 + abs(expected)) + 0.02 * abs(expected - expected[0])
     return results.shape == expected.shape and bool(np.all(abs(results - expected) <= tolerance))
 
 

@@ -6,6 +6,7 @@ Its start-up and memory are measured too, so it imports little.
 import os
 import pickle
 import re
+import sys
 import time
 from importlib import import_module
 from itertools import repeat
@@ -13,7 +14,7 @@ from itertools import repeat
 import numpy as np
 
 from benchmarks.engines import ENGINES, Setup, Step
-from benchmarks.workloads import Array, Training, Workload
+from benchmarks.workloads import Array, Workload
 
 
 class Bench:
@@ -24,14 +25,15 @@ class Bench:
     def load(self, workload: Workload, setup: Setup) -> float:
         """Build the workload and return the seconds of its first call, which compiles it."""
         module = import_module(f"benchmarks.engines.{ENGINES[setup.engine].package}")
-        build = module.train if isinstance(workload, Training) else module.increment
-        self.step = build(workload, setup)
+        self.step = getattr(module, workload.builder)(workload, setup)
         start = time.perf_counter()
         self.first_result = self._result()
         return time.perf_counter() - start
 
-    def first_results(self, count: int) -> Array:
-        return np.stack([self.first_result, *(self._result() for _ in range(count - 1))])
+    def first_results(self, count: int) -> list[Array]:
+        """For each output, its value in each of the first calls."""
+        calls = [self.first_result, *(self._result() for _ in range(count - 1))]
+        return [np.stack(values) for values in zip(*calls, strict=True)]
 
     def time(self, seconds: float) -> float:
         """Mean seconds a call, over about `seconds`."""
@@ -43,7 +45,7 @@ class Bench:
         return self._time_calls(calls) / calls
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(array).all() for array in (self._result(), *self.step.weights()))
+        return all(np.isfinite(array).all() for array in (*self._result(), *self.step.weights()))
 
     def stats(self) -> dict[str, int]:
         return self.step.stats()
@@ -53,8 +55,9 @@ class Bench:
         with open("/proc/self/status") as status:
             return int(re.findall(r"VmHWM:\s*(\d+) kB", status.read())[0]) * 1024
 
-    def _result(self) -> Array:
-        return np.asarray(self.step.call(*self.step.inputs)).copy()
+    def _result(self) -> list[Array]:
+        result = self.step.call(*self.step.inputs)
+        return [np.asarray(output).copy() for output in self.step.outputs(result)]
 
     def _time_calls(self, calls: int) -> float:
         call, inputs = self.step.call, self.step.inputs
@@ -68,6 +71,8 @@ def serve() -> None:
     # Whatever an engine prints must not end up among the replies.
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    # OpenVINO reports its use if it can import this.
+    sys.modules["openvino_telemetry"] = None
     bench = Bench()
     while requests.peek(1):
         request, arguments = pickle.load(requests)

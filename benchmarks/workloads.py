@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -26,6 +26,7 @@ class Training(ABC):
     """One training step: forward, mean cross-entropy, backward, update."""
 
     kind: ClassVar[str]
+    builder: ClassVar[str] = "train"  # the function that an engine's module has for it
     cold_seconds: ClassVar[float] = 5  # the target for a compile
 
     name: str
@@ -34,6 +35,8 @@ class Training(ABC):
     optimizer: str
     target: float | None = None
     gpu_target: float | None = None
+    # The same step at other sizes, to be taken first.
+    earlier: tuple["Training", ...] = ()
 
     @property
     def learning_rate(self) -> float:
@@ -145,6 +148,8 @@ class Gpt(Training):
     heads: int
     tokens: int
     vocabulary: int
+    # How many positions it learns, if it is to take several lengths.
+    context: int | None = None
 
     @property
     def flops(self) -> int:
@@ -158,7 +163,7 @@ class Gpt(Training):
         def linear(inputs: int, outputs: int) -> list[Array]:
             return _affine(rng, inputs, outputs, gain=1)
 
-        rows = (self.vocabulary, self.tokens)
+        rows = (self.vocabulary, self.context or self.tokens)
         arrays = [rng.standard_normal((count, width), np.float32) for count in rows]
         for _ in range(self.blocks):
             arrays += [*_norm(width), *linear(width, 3 * width), *linear(width, width)]
@@ -177,6 +182,7 @@ class Increment:
     """`x + 1` on so few floats that only the cost of the call is left."""
 
     kind: ClassVar[str] = "increment"
+    builder: ClassVar[str] = "increment"
 
     name: str
     size: int
@@ -186,7 +192,37 @@ class Increment:
         return (np.arange(self.size, dtype=np.float32),)
 
 
-Workload = Training | Increment
+@dataclass(frozen=True)
+class Inference:
+    """One call of the model in a file. Each input has a shape and the name of a NumPy type."""
+
+    builder: ClassVar[str] = "infer"
+    cold_seconds: ClassVar[float] = 10
+
+    name: str
+    path: str
+    ports: dict[str, tuple[tuple[int, ...], str]]
+    target: float | None = None
+    flops: float | None = None
+
+    @property
+    def kind(self) -> str:
+        return "onnx" if self.path.lower().endswith(".onnx") else "paddle"
+
+    def inputs(self) -> tuple[Array, ...]:
+        rng = np.random.default_rng(1)
+
+        def draw(name: str, shape: tuple[int, ...], dtype: str) -> Array:
+            if np.dtype(dtype).kind == "f":
+                return rng.uniform(-1, 1, shape).astype(dtype)
+            # A text encoder's inputs: a full mask, one segment, and ids that any vocabulary has.
+            low, high = (1, 2) if "mask" in name else (0, 1) if "type" in name else (5, 100)
+            return rng.integers(low, high, shape).astype(dtype)
+
+        return tuple(draw(name, *port) for name, port in self.ports.items())
+
+
+Workload = Training | Increment | Inference
 
 TRAINING = (
     Mlp("mlp-tiny", (16, 64, 64, 4), batch=32, optimizer="sgd", target=4, gpu_target=2),
@@ -216,6 +252,23 @@ SHRUNK = {
     if isinstance(row, Mlp)
 }
 CALL_COST = Increment("call-cost", size=8, target=2)
+
+# For each row: two sizes that make the names, and then those that are timed.
+_BATCHES = [{"batch": batch} for batch in (48, 80, 16, 64, 201)]
+_TEXTS = [
+    {"batch": batch, "tokens": tokens, "context": 128}
+    for batch, tokens in ((10, 48), (14, 56), (4, 32), (12, 64), (7, 101))
+]
+OTHER_SIZES = {"mlp-mnist": _BATCHES, "lenet": _BATCHES, "gpt-mini": _TEXTS}
+
+
+def resized(workload: Training) -> list[Training]:
+    """The step at several sizes, each after the same two others."""
+    first, second, *timed = (replace(workload, **sizes) for sizes in OTHER_SIZES[workload.name])
+    return [
+        replace(each, name=f"{each.name} {list(each.inputs()[0].shape)}", earlier=(first, second))
+        for each in timed
+    ]
 
 
 def draw_neighbours(seed: int, count: int) -> list[Mlp]:

@@ -1,4 +1,4 @@
-"""The engines. Each has a module here with `train`, `increment` or both.
+"""The engines. Each has a module here with some of `train`, `infer` and `increment`.
 
 Those functions take a workload and a `Setup` and return a `Step`. Only a worker imports the
 modules, so that no process holds two engines.
@@ -19,9 +19,15 @@ class Engine:
     gpu_variants: tuple[str, ...] = ()  # the ways to train on a GPU
 
 
+# The variant in which an inference peer keeps what it makes of a file, and where it does so.
+CACHED, PEER_CACHE = "cached", "BENCHMARK_PEER_CACHE"
+# The variant in which fluid's step has met other shapes.
+NAMED_SIZES = "named"
+
 PLAIN = dict.fromkeys(("mlp", "cnn", "gpt", "increment"), ("",))
+FILES = dict.fromkeys(("increment", "onnx", "paddle"), ("",))
 ENGINES = {
-    "fluid": Engine("fluid", PLAIN, "FLUID_CACHE_DIR", ("",)),
+    "fluid": Engine("fluid", PLAIN | FILES, "FLUID_CACHE_DIR", ("",)),
     "jax": Engine(
         "jax",
         PLAIN | {"mlp": ("leaves", "flat"), "cnn": ("leaves",), "gpt": ("leaves",)},
@@ -35,8 +41,8 @@ ENGINES = {
         "TORCHINDUCTOR_CACHE_DIR",
         ("reduce-overhead", "graph"),
     ),
-    "onnxruntime": Engine("onnxruntime", {"increment": ("",)}),
-    "openvino": Engine("openvino", {"increment": ("",)}),
+    "onnxruntime": Engine("onnxruntime", FILES | {"paddle": ()}, PEER_CACHE),
+    "openvino": Engine("openvino", FILES, PEER_CACHE),
 }
 PEERS = tuple(name for name in ENGINES if name != "fluid")
 
@@ -68,6 +74,8 @@ class Step:
     """A workload ready to run: `call(*inputs)` is what is timed."""
 
     call: Callable[..., Any]
-    inputs: tuple[Array, ...]
+    inputs: tuple[Any, ...]
     weights: Callable[[], Iterable[Array]] = tuple
     stats: Callable[[], dict[str, int]] = dict
+    # The arrays in what a call returns.
+    outputs: Callable[[Any], Iterable[Any]] = lambda result: [result]

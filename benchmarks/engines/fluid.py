@@ -1,26 +1,24 @@
-"""fluid as a user gets it: `fluid.jit` chooses its threads from the cores it is given."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+"""fluid as a user gets it: it chooses its threads from the cores it is given."""
 
 import fluid
-from benchmarks.engines import Setup, Step, fluid_models
-from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Increment, Training
-from fluid import nn, optim
+from benchmarks.engines import NAMED_SIZES, Setup, Step
+from benchmarks.workloads import Increment, Inference, Training
 
-OPTIMIZERS: dict[str, Callable[..., Any]] = {
-    "sgd": optim.SGD,
-    "momentum": partial(optim.Momentum, momentum=MOMENTUM),
-    "adam": optim.Adam,
-    "adamw": partial(optim.AdamW, weight_decay=WEIGHT_DECAY),
-}
 STATS = ("kernels", "phases", "arena_bytes", "peak_live_bytes", "scratch_bytes", "launches")
 
 
 def train(workload: Training, setup: Setup) -> Step:
+    # Only now, since a start on a model file would not load `nn`.
+    from benchmarks.engines.fluid_models import model_and_step
+
     model, function = model_and_step(workload)
     step = fluid.jit(function, target="cuda" if setup.on_gpu else "cpu", passes=_passes(setup))
+    for earlier in workload.earlier:
+        # Eager steps leave the same weights, and `step` to meet only one shape.
+        if setup.variant == NAMED_SIZES:
+            step(*earlier.inputs())
+        else:
+            function(*map(fluid.tensor, earlier.inputs()))
     return Step(
         step,
         workload.inputs(),
@@ -29,16 +27,12 @@ def train(workload: Training, setup: Setup) -> Step:
     )
 
 
-def model_and_step(workload: Training) -> tuple[nn.Module, Callable[..., fluid.Tensor]]:
-    model = fluid_models.build(workload)
-    optimizer = OPTIMIZERS[workload.optimizer](model.parameters(), lr=workload.learning_rate)
-
-    def step(features: fluid.Tensor, labels: fluid.Tensor) -> fluid.Tensor:
-        loss = nn.cross_entropy(model(features), labels)
-        optimizer.minimize(loss)
-        return loss
-
-    return model, step
+def infer(workload: Inference, setup: Setup) -> Step:
+    return Step(
+        fluid.compile(workload.path),
+        workload.inputs(),
+        outputs=lambda result: result if isinstance(result, tuple) else [result],
+    )
 
 
 def increment(workload: Increment, setup: Setup) -> Step:

@@ -1,10 +1,32 @@
-"""The workloads' models, as a user of fluid would write them."""
+"""The workloads' models and steps, as a user of fluid would write them."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 from benchmarks import layers
-from benchmarks.workloads import Cnn, Gpt, Mlp, Training
-from fluid import Tensor, nn
+from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Cnn, Gpt, Mlp, Training
+from fluid import Tensor, nn, optim
+
+OPTIMIZERS: dict[str, Callable[..., Any]] = {
+    "sgd": optim.SGD,
+    "momentum": partial(optim.Momentum, momentum=MOMENTUM),
+    "adam": optim.Adam,
+    "adamw": partial(optim.AdamW, weight_decay=WEIGHT_DECAY),
+}
+
+
+def model_and_step(workload: Training) -> tuple[nn.Module, Callable[..., Tensor]]:
+    model = build(workload)
+    optimizer = OPTIMIZERS[workload.optimizer](model.parameters(), lr=workload.learning_rate)
+
+    def step(features: Tensor, labels: Tensor) -> Tensor:
+        loss = nn.cross_entropy(model(features), labels)
+        optimizer.minimize(loss)
+        return loss
+
+    return model, step
 
 
 def build(workload: Training) -> nn.Module:
@@ -74,11 +96,15 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     def __init__(self, gpt: Gpt) -> None:
         self.tokens = nn.Embedding(gpt.vocabulary, gpt.width)
-        self.positions = nn.Embedding(gpt.tokens, gpt.width)
+        self.positions = nn.Embedding(gpt.context or gpt.tokens, gpt.width)
+        self.takes_any_length = gpt.context is not None
         self.blocks = nn.Sequential(*(Block(gpt.width, gpt.heads) for _ in range(gpt.blocks)))
         self.head = nn.Sequential(nn.LayerNorm(gpt.width), nn.Linear(gpt.width, gpt.vocabulary))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """One row of logits for each token."""
-        x = self.blocks(self.tokens(tokens) + self.positions.weight)
+        positions = self.positions.weight
+        if self.takes_any_length:
+            positions = positions[: tokens.shape[1]]
+        x = self.blocks(self.tokens(tokens) + positions)
         return self.head(x).reshape(tokens.size, -1)

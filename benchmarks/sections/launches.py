@@ -33,7 +33,7 @@ def _row(workload: Training) -> Row:
 def _cuda(workload: Training, *flags: str) -> str:
     # Only here, since the other sections keep every engine out of this process.
     import fluid
-    from benchmarks.engines.fluid import model_and_step
+    from benchmarks.engines.fluid_models import model_and_step
     from fluid.tools import opt
 
     _, train = model_and_step(workload)

@@ -1,48 +1,14 @@
 """A training step against the fastest peer's, on the fixed rows and on shapes drawn at random."""
 
-from collections.abc import Sequence
-from itertools import chain, groupby
-
-from benchmarks.engines import PEERS
-from benchmarks.measurement import Measurement, best, lead
+from benchmarks.comparison import compare
 from benchmarks.options import Options
-from benchmarks.peak import peak_flops
-from benchmarks.race import race
-from benchmarks.tables import MICROSECOND, MISSING, engine_cells, number, ratio_cells, show
-from benchmarks.workloads import Training, draw_neighbours
+from benchmarks.workloads import draw_neighbours
 
 
 def training(options: Options) -> None:
-    _compare("Training step", options.training, options)
+    compare("Training step", options.training, options)
 
 
 def neighbours(options: Options) -> None:
     workloads = draw_neighbours(options.seed, options.neighbours)
-    _compare(
-        f"Neighbours (--seed {options.seed} --neighbours {len(workloads)})", workloads, options
-    )
-
-
-def _compare(title: str, workloads: Sequence[Training], options: Options) -> None:
-    peak = peak_flops(options.cores)
-    rows = []
-    kinds = groupby(workloads, lambda workload: workload.kind)
-    races = (race(list(alike), options.setups(kind), options) for kind, alike in kinds)
-    for workload, times in chain.from_iterable(races):
-        ours, theirs = best(times, "fluid"), best(times, *PEERS)
-        rows.append(
-            {
-                "row": workload.name,
-                **engine_cells(times, MICROSECOND),
-                "floor": number(workload.flops / peak / MICROSECOND),
-                "fastest peer": str(theirs.setup) if theirs else MISSING,
-                "peer GFLOP/s": _gigaflops(workload, theirs),
-                "fluid GFLOP/s": _gigaflops(workload, ours),
-                **ratio_cells(lead(times, *PEERS), workload.target),
-            }
-        )
-    show(f"{title}, µs. The floor is at the measured FMA peak of {peak / 1e9:.0f} GFLOP/s.", rows)
-
-
-def _gigaflops(workload: Training, time: Measurement | None) -> str:
-    return number(workload.flops / time.median / 1e9) if time else MISSING
+    compare(f"Neighbours (--seed {options.seed} --neighbours {len(workloads)})", workloads, options)
