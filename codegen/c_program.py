@@ -104,10 +104,13 @@ class CSource(Program):
             out(f"const fluid_frame frame = {{feeds, fetches, state, workspace, {sizes}}};")
             out("int status = 0;")
             out("(void)frame, (void)pool, (void)host;")
-            for step in steps:
-                out(step)
+            self.run_phases(out, steps)
             out("return status;")
         return str(out)
+
+    def run_phases(self, out: Writer, steps: Sequence[str]) -> None:
+        for step in steps:
+            out(step)
 
     def _file(self, kernels: Sequence[tuple[str, str]], linkage: str, rest: Sequence[str]) -> str:
         definitions = [f"{comment}\n{linkage} void {text}" for comment, text in kernels]

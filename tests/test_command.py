@@ -101,6 +101,12 @@ def test_bench(sh, options, shape):
     assert re.search(r"per call +median [\d.]+ [um]?s, .* \(5 calls\)", printed)
 
 
+def test_bench_profiles(sh):
+    printed = sh("fluid bench layer --shape 37,3 --seconds 0 --threads 1 --profile")
+    assert re.search(r"(?m)^ +0 +[\d.]+ +100.0% .* 37x2x3 +fc$", printed)
+    assert re.search(r"limits +[\d,]+ GFLOP/s", printed)
+
+
 def test_cache(sh, monkeypatch, tmp_path):
     monkeypatch.setenv("FLUID_CACHE_DIR", str(tmp_path / "cache"))
     assert sh("fluid cache") == f"{tmp_path}/cache/compiled: 0 compiled programs, 0 B\n"
@@ -135,6 +141,7 @@ def test_cache(sh, monkeypatch, tmp_path):
         ("fluid run layer -i x.npy --target tpu", "tpu"),
         ("fluid bench layer --shape x=-1,3", "expected whole numbers"),
         ("fluid bench layer --shape 99999999999999999,3", "over the limit"),
+        ("fluid bench layer --profile --target cuda", "only the cpu target can be profiled"),
         ("fluid-opt layer --shape 2,4", r"argument x: expected f32\[\?, 3\]"),
     ],
 )

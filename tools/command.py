@@ -45,6 +45,9 @@ def _arguments() -> argparse.ArgumentParser:
         "-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy"
     )
     bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to time it for")
+    bench.add_argument(
+        "--profile", action="store_true", help="also time each kernel, against the machine's limits"
+    )
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     return parser
 

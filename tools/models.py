@@ -15,16 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluid import compiling
-from fluid.compiled_model import CompiledModel
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Array, Spec, spec_of
-from fluid.imported import Imported
 from fluid.importers.files import read_model, reporting
 from fluid.importers.model import Port
 from fluid.ports import converted_array, widened
+from fluid.profiling import profile, require_cpu
 from fluid.reading import model_graph, read_program
 from fluid.tools.inputs import given_inputs, made_up_inputs
 from fluid.tools.terminal import in_bytes, printable, progress
@@ -57,13 +56,8 @@ def _open(source: str) -> Opened:
         if graph := model_graph(source):
             model = read_model(graph)
             weights = [spec_of(weight.array) for weight in model.weights.values()]
-            return Opened(
-                model.inputs,
-                model.outputs,
-                model.ops,
-                weights,
-                lambda *options: CompiledModel(Imported(model), *options),
-            )
+            compile_file = partial(compiling.compile, graph)
+            return Opened(model.inputs, model.outputs, model.ops, weights, compile_file)
         program = read_program(Path(source), None)
     signature = Signature(entry_function(program.module))
     return Opened(
@@ -159,6 +153,9 @@ def _in_seconds(seconds: float) -> str:
 
 
 def bench(options: argparse.Namespace) -> None:
+    if options.profile:
+        # Before any work, and whether or not there is a GPU.
+        require_cpu(is_gpu=options.target == "cuda")
     model = _open(options.model)
     given = made_up_inputs(model.inputs, options)
     # Conversion is no part of what is timed.
@@ -180,6 +177,10 @@ def bench(options: argparse.Namespace) -> None:
             ("workspace", in_bytes(compiled.stats.arena_bytes)),
         ]
     )
+    if options.profile:
+        with progress("Profiling"):
+            profiled = profile(compiled, *arrays, seconds=options.seconds)
+        print(printable(f"\n{profiled}"))
 
 
 COMMANDS = {"run": run, "info": info, "bench": bench}
