@@ -94,9 +94,8 @@ def _names(function: FuncOp, note: str) -> tuple[str, ...]:
     return READERS["tuple[str, ...]"](listed) if listed != to_attribute([]) else ()
 
 
-def _compile(
-    module: ModuleOp, storages: Mapping[str, Storage], options: Options, folder: Path
-) -> Entry:
+def planned(module: ModuleOp, storages: Mapping[str, Storage], options: Options) -> FuncOp:
+    """A copy of the entry function after every pass, in a module of its own."""
     # A warm start never loads the passes.
     from fluid.transforms.pipeline import pipeline
 
@@ -110,8 +109,16 @@ def _compile(
     options.target.machine().mark(function)
     for each in pipeline(options.passes):
         each.apply(ctx, module)
+    return function
 
-    once = next((other for other in functions(module) if other is not function), None)
+
+def _compile(
+    module: ModuleOp, storages: Mapping[str, Storage], options: Options, folder: Path
+) -> Entry:
+    function = planned(module, storages, options)
+    parent = function.parent_op()
+    assert isinstance(parent, ModuleOp)
+    once = next((other for other in functions(parent) if other is not function), None)
     derived = _names(once, "fluid.gives") if once else ()
     numbers = {name: number for number, name in enumerate(storages)}
     numbers |= {name: len(storages) + number for number, name in enumerate(derived)}

@@ -13,11 +13,13 @@ import numpy as np
 from fluid import ports
 from fluid.dialect.spec import Array, spec_of
 from fluid.imported import Imported
-from fluid.jitting import jit, trace
+from fluid.jitting import Jitted, trace
+from fluid.options import Options
 from fluid.runtime.dlpack import is_on_device
 from fluid.runtime.executable import Stats
 from fluid.tape import RECORDER
 from fluid.tracer import Program
+from fluid.variant import Variant
 
 
 def _signature(names: Iterable[str]) -> inspect.Signature:
@@ -51,17 +53,10 @@ def _function(module: Imported) -> Callable[..., Any]:
 class CompiledModel:
     """Call it with its inputs, by position or name. It gives an array, or a tuple of several."""
 
-    def __init__(
-        self,
-        module: Imported,
-        target: str,
-        threads: int | None,
-        precision: str,
-        passes: Sequence[str] | None,
-    ) -> None:
+    def __init__(self, module: Imported, options: Options) -> None:
         self.inputs, self.outputs, self._module = module.inputs, module.outputs, module
         self._function = _function(module)
-        self._jitted = jit(self._function, target, threads, precision, passes)
+        self._jitted = Jitted(self._function, options)
         self._dtypes = [port.dtype for port in self.outputs.values()]
         # Whether `jit` can take this model's arguments, and give its results, as they are.
         self._is_direct = not any(port.is_static for port in self.inputs.values()) and all(
@@ -108,6 +103,14 @@ class CompiledModel:
     def persistables(self) -> dict[str, Array]:
         """A copy of each weight."""
         return self._module.state_dict()
+
+    @property
+    def options(self) -> Options:
+        return self._jitted.options
+
+    @property
+    def last_run(self) -> Variant:
+        return self._jitted.last_run
 
     @property
     def stats(self) -> Stats:

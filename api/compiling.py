@@ -100,7 +100,7 @@ def compile(
     options = Options.checked(target, threads, precision, passes)
     if graph := model_graph(source):
         module = Imported(read_model(graph), persistables, is_frozen=True)
-        return CompiledModel(module, target, threads, precision, passes)
+        return CompiledModel(module, options)
     if not isinstance(source, Program):
         return Compiled(read_program(source, persistables), options)
     if persistables:

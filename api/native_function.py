@@ -70,7 +70,7 @@ class NativeFunction(ABC):
         return family
 
     @property
-    def _last_run(self) -> Variant:
+    def last_run(self) -> Variant:
         if self._latest is None:
             raise ArgumentError("the function has not been compiled yet: call it first")
         return self._latest
@@ -78,9 +78,9 @@ class NativeFunction(ABC):
     @property
     def stats(self) -> Stats:
         """Kernels, phases and bytes of the code that ran last."""
-        return self._last_run.binding.executable.stats(self._last_run.sizes)
+        return self.last_run.binding.executable.stats(self.last_run.sizes)
 
     @property
     def source(self) -> str:
         """The C or CUDA that ran last."""
-        return self._last_run.binding.executable.source
+        return self.last_run.binding.executable.source

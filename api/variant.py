@@ -9,9 +9,10 @@ from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from xdsl.dialects.func import FuncOp
 
 from fluid.assumptions import Assumptions
-from fluid.building import build
+from fluid.building import build, planned
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import IndexRangeError, OutOfMemoryError
 from fluid.dialect.signature import Signature, entry_function
@@ -111,6 +112,10 @@ class Variant:
         executable = build(self.program, self.options)
         self.storages = with_constants(executable, list(self.program.persistables.values()))
         return executable
+
+    def planned(self) -> FuncOp:
+        """What its code was emitted from. This runs the passes again."""
+        return planned(self.program.module, self.program.persistables, self.options)
 
     def resized(self, sizes: Sizes) -> Variant | None:
         """The same code for other values of the named sizes, if it holds for them."""

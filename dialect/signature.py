@@ -5,12 +5,12 @@ func.func @main(%x: T, %w: T {fluid.persistable = "w"}) -> (T, T {fluid.updates 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_spec
@@ -30,7 +30,7 @@ class Persistable:
     panel: int = 0
     # The persistables that were coalesced into this one, with their offsets.
     members: dict[str, int] = field(default_factory=dict)
-    # Its value never changes, so what depends only on such values can be computed once.
+    # It never changes. If the program came with it, it is finite too, so rules may move it about.
     is_constant: bool = False
 
     def attributes(self) -> dict[str, Attribute]:
@@ -49,6 +49,10 @@ def _pairs(attribute: Attribute) -> Iterator[tuple[str, int]]:
         if not isinstance(pair, ArrayAttr) or len(pair) != 2:
             raise ArgumentError(f"expected a name and an offset, but found {pair}")
         yield READERS["str"](pair.data[0]), READERS["int"](pair.data[1])
+
+
+def _is_constant(notes: Mapping[str, Attribute]) -> bool:
+    return "fluid.constant" in notes and bool(READERS["bool"](notes["fluid.constant"]))
 
 
 def _dictionaries(
@@ -83,7 +87,7 @@ class Signature:
                 keeps=tuple(READERS["str"](notes.get("fluid.keeps", to_attribute(""))).split()),
                 panel=READERS["int"](notes.get("fluid.panel", to_attribute(0))),
                 members=dict(_pairs(notes.get("fluid.members", ArrayAttr([])))),
-                is_constant=READERS["bool"](notes.get("fluid.constant", to_attribute(False))),
+                is_constant=_is_constant(notes),
             )
         results = self.terminator.operands
         for value, notes in zip(
@@ -137,6 +141,14 @@ class Signature:
         self.function.properties.pop(key, None)
         if any(listed):
             self.function.properties[key] = ArrayAttr([DictionaryAttr(each) for each in listed])
+
+
+def is_constant_argument(argument: BlockArgument) -> bool:
+    """As `Persistable.is_constant`, without reading the whole signature."""
+    function = argument.block.parent_op()
+    listed = function.arg_attrs.data if isinstance(function, FuncOp) and function.arg_attrs else ()
+    notes = listed[argument.index].data if argument.index < len(listed) else {}
+    return "fluid.persistable" in notes and _is_constant(notes)
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import mmap
 import tempfile
@@ -20,11 +21,14 @@ from fluid.runtime.storage import ALIGNMENT, Storage
 class Constant(Storage):
     """Nothing writes it, so whatever is computed from it can be kept."""
 
-    is_constant = True
-
     def __init__(self, spec: Spec, buffer: Array, panel: int = 0) -> None:
         super().__init__(Spec((0,), spec.dtype))
         self.spec, self.buffer, self.panel = spec, buffer, panel
+
+    @functools.cached_property
+    def is_constant(self) -> bool:
+        """To the passes, one with an infinity or a NaN is a persistable like any other."""
+        return bool(np.isfinite(self.on_host()).all())
 
     def write(self, array: Array) -> NoReturn:
         raise ArgumentError("a compiled model's weight is constant; use fluid.load to change it")

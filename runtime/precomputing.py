@@ -38,7 +38,7 @@ def with_constants(executable: Executable, storages: Sequence[Storage]) -> list[
     ready = [*storages, *(_results(once, storages) if once else ())]
     for slot in executable.slots:
         number, _ = slot.members[0]
-        if (source := ready[number]).is_constant:
+        if isinstance(source := ready[number], Constant):
             constant = Constant(source.spec, source.on_host())
             if slot.panel:
                 constant.move(allocate(slot.size, source.spec.dtype), slot.panel)

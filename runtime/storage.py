@@ -61,8 +61,6 @@ Buffer: TypeAlias = Array | Remote
 class Storage:
     """A tensor that fluid owns: its buffer, in the device, layout and place last asked for."""
 
-    is_constant = False
-
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.buffer: Buffer = allocate(spec.size, spec.dtype)
@@ -73,6 +71,10 @@ class Storage:
         self.offset = 0
         self.moves = 0
         self.keeps: frozenset[str] = frozenset()
+
+    @property
+    def is_constant(self) -> bool:
+        return False
 
     @staticmethod
     def holding(array: Array) -> Storage:

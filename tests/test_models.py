@@ -12,6 +12,7 @@ from fluid import nn, optim
 from fluid.compiled_model import CompiledModel
 from fluid.imported import Imported
 from fluid.importers.model import Model, Port
+from fluid.options import Options
 
 F16, F32, U8, I64 = map(np.dtype, ("float16", "float32", "uint8", "int64"))
 
@@ -22,7 +23,7 @@ def path(tmp_path):
 
 
 def compiled(module):
-    return CompiledModel(module, "cpu", None, "f32", None)
+    return CompiledModel(module, Options.checked("cpu", None, "f32", None))
 
 
 @pytest.fixture(params=[lambda module: module, compiled], ids=["module", "compiled"])

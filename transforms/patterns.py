@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
+from fluid.dialect.attributes import value_spec
 from fluid.dialect.definition import Definition, Settings, Value
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.ops.constants import fill_constant
-from fluid.dialect.ops.scalar import elementwise_add, elementwise_mul
+from fluid.dialect.ops.scalar import aligned, elementwise_add, elementwise_mul
 from fluid.dialect.sizes import Dim, Shape
 
 Bindings: TypeAlias = dict[str, Any]
@@ -39,6 +40,12 @@ class Pattern(Value):
     def full(self, value: float | Dim, shape: Shape = ()) -> Value:
         return self.make(fill_constant, value=value)
 
+    def _is_shifted(self, op: FluidOp) -> bool:
+        if "axis" in self.settings or op.settings.get("axis", -1) == -1:
+            return False
+        shapes = [value_spec(x).shape for x in op.operands]
+        return aligned(shapes, op.settings["axis"]) != aligned(shapes)
+
     def matches(self, value: SSAValue, bound: Bindings) -> Iterator[Bindings]:
         """Each way to extend `bound`. A `single_use` that fails is bound to "shared"."""
         if self.name:
@@ -50,6 +57,9 @@ class Pattern(Value):
             return
         op = value.owner
         if not isinstance(op, FluidOp) or op.definition is not self.op:
+            return
+        # It stands for a first result, of operands that line up as in NumPy unless it has `axis`.
+        if value is not op.results[0] or (self.op.is_elementwise and self._is_shifted(op)):
             return
         if self.exclusive and value.has_more_than_one_use():
             bound = {**bound, "shared": self.op.name}
@@ -77,10 +87,15 @@ def variables(names: str) -> list[Pattern]:
     return [Pattern(name) for name in names.split()]
 
 
+def named(pattern: Value, name: str) -> Pattern:
+    """Binds the result to `name`."""
+    assert isinstance(pattern, Pattern)
+    return replace(pattern, name=name)
+
+
 def single_use(pattern: Value, name: str = "") -> Pattern:
     """Requires that only the matched op reads this result, and binds it to `name`."""
-    assert isinstance(pattern, Pattern)
-    return replace(pattern, name=name, exclusive=True)
+    return replace(named(pattern, name), exclusive=True)
 
 
 @cache

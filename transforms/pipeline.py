@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from xdsl.passes import ModulePass
 
+from fluid.transforms.affine_fold import AffineFold
 from fluid.transforms.cleanups import Cse, Dce
 from fluid.transforms.coalesce_state import CoalesceState
 from fluid.transforms.constant_fold import ConstantFold
@@ -21,6 +22,8 @@ from fluid.transforms.optional import OPTIONAL_PASSES
 from fluid.transforms.plan import Plan
 from fluid.transforms.precompute import Precompute
 from fluid.transforms.prefetch import Prefetch
+from fluid.transforms.projection_merge import ProjectionMerge
+from fluid.transforms.recover import Recover
 from fluid.transforms.schedule import Schedule
 from fluid.transforms.simplify import Simplify
 from fluid.transforms.split_reductions import SplitReductions
@@ -29,7 +32,7 @@ from fluid.transforms.tile import Tile
 from fluid.transforms.update_fold import UpdateFold
 
 _CLEANUPS = (Dce, ConstantFold, Simplify, Cse)
-_FUSIONS = (FcFuse, UpdateFold, OptimizerFuse)
+_FUSIONS = (Recover, AffineFold, FcFuse, ProjectionMerge, UpdateFold, OptimizerFuse)
 _LOWERING = (
     CoalesceState,
     Decompose,

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from fluid.dialect.definition import Value
+from fluid.dialect.definition import Definition, Value
 from fluid.dialect.operation import Builder, FluidOp, ssa
 from fluid.dialect.signature import set_name
 from fluid.transforms import statistics
@@ -96,10 +97,15 @@ def erase_unused(op: Operation) -> None:
 def apply_rules(function: FuncOp, rules: Sequence[Rule]) -> None:
     """One sweep from the top, in which new ops are tried again before the next old one."""
     pending = list(function.body.block.ops)[::-1]
+
+    @cache
+    def rules_for(kind: Definition) -> list[Rule]:
+        return [r for r in rules if isinstance(r.match, Pattern) and r.match.op in (None, kind)]
+
     while pending:
         op = pending.pop()
         if isinstance(op, FluidOp) and op.parent is not None:
-            for rule in rules:
+            for rule in rules_for(op.definition):
                 if (created := rule.rewrite(op)) is not None:
                     pending += reversed(created)
                     break
