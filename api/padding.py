@@ -69,8 +69,12 @@ def pad(
             continue
         if (length := x.shape[axis]) == 0:
             raise ArgumentError(f"pad: axis {axis} of {x.spec} has nothing to copy")
-        places = np.pad(np.arange(length), (before, after), mode).tolist()
-        head, tail = (_pieces(x, axis, p) for p in (places[:before], places[before + length :]))
+        # Only the two ends matter, so a short axis stands in for a long one of any named size.
+        reach = max(before, after) + 1
+        short = 2 * reach if length >= 2 * reach else int(length)
+        places = np.pad(np.arange(short), (before, after), mode).tolist()
+        places = [place + (length - short) if place >= reach else place for place in places]
+        head, tail = (_pieces(x, axis, p) for p in (places[:before], places[before + short :]))
         x = functions.concatenate([*head, x, *tail], axis)
     return x
 

@@ -29,13 +29,17 @@ __all__ = ["bernoulli", "categorical", "integers", "normal", "seed", "uniform"]
 Size: TypeAlias = int | Sequence[int] | None
 
 
-def _bits(shape: Shape) -> Value:
+def fresh_state() -> Value:
+    """For one draw of `random_bits`."""
     # Eager draws from two threads must not get the same number.
     with LOCK:
         state = tensor(STATE)
-        bits = random_bits(state.node, shape=shape)
         STATE.assign(state + functions.arange(2))
-    return bits
+    return state.node
+
+
+def _bits(shape: Shape) -> Value:
+    return random_bits(fresh_state(), shape=shape)
 
 
 def _wide_bits(shape: Shape) -> Value:

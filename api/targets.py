@@ -87,7 +87,7 @@ class CudaTarget:
 
 
 Target = CpuTarget | CudaTarget
-_PRECISIONS = {"cpu": ("f32",), "cuda": ("f32", "tf32")}
+_PRECISIONS = {"cpu": ("f32", "bf16"), "cuda": ("f32", "tf32", "bf16")}
 
 
 def target_named(name: str, threads: int | None, precision: str) -> Target:
@@ -98,6 +98,6 @@ def target_named(name: str, threads: int | None, precision: str) -> Target:
         raise ArgumentError(f"on target {name!r}, precision must be {known}, not {precision!r}")
     count = thread_count(threads)
     if name == "cpu":
-        return CpuTarget(host_cpu(), count)
+        return CpuTarget(host_cpu(wants_bf16=precision == "bf16"), count)
     with LOCK:
         return CudaTarget(device().architecture, cuda_toolkit.find_cublas(), precision)

@@ -36,7 +36,8 @@ def position(access: Access, indices: Sequence[str]) -> str:
     terms = [scaled(index, stride) for index, stride in zip(indices, access.strides, strict=True)]
     if access.panels:
         dim, width, stride = access.panels
-        terms[dim] = f"{indices[dim]} / {width} * {stride} + {indices[dim]} % {width}"
+        panel, within = (f"{indices[dim]} {sign} {integer(width)}" for sign in "/%")
+        terms[dim] = total(scaled(panel, stride), scaled(within, access.strides[dim]))
     return total(*terms)
 
 
@@ -147,8 +148,13 @@ class Body(ABC):
         return text
 
     def at(self, access: Access) -> str:
-        steps = map(scaled, self.steps, access.strides)
-        return total(position(access, self.indices).removeprefix("0"), *steps)
+        indices, steps = list(self.indices), list(self.steps)
+        if access.panels and (dim := access.panels.dim) != self.along and steps[dim] != "0":
+            # A vector stays within a panel, but a tile's rows do not.
+            indices[dim], steps[dim] = f"({indices[dim]} + {steps[dim]})", "0"
+        return total(
+            position(access, indices).removeprefix("0"), *map(scaled, steps, access.strides)
+        )
 
     def reached(self, access: Access, chosen: SSAValue, lane: str = "0") -> str:
         """The position that lane `lane` of the index `chosen` picks within the access's reach."""

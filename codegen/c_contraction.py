@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from fluid.codegen.c_body import Body, c_type, nested_position, position
 from fluid.codegen.expressions import expression
 from fluid.codegen.library import Vector
 from fluid.codegen.writer import Tile, Writer, integer, scaled, total
 from fluid.dialect.attributes import noted_dim, noted_dims, noted_int, noted_ints, value_spec
+from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.indexing import pairs
 from fluid.dialect.kernel import KernelOp
-from fluid.dialect.sizes import Dim, Size, most, surely
+from fluid.dialect.sizes import Dim, Size, fixed, most, surely
 from fluid.dialect.spec import F32, F64
 
 # A longer epilogue, or one at an edge, stays a loop: unrolling it costs more compile time than the
 # tile's trip through memory costs at run time.
 MAX_UNROLLED_EPILOGUE = 8
+MAX_TAPS = 9
 
 
 class Contraction(Body):
@@ -37,7 +39,10 @@ class Contraction(Body):
         self.packs, self.has_partials = noted_ints(op, "scratch")
         if self.packs:
             out(f"{self.scalar} *const packed = (void *)scratch;")
+        self.is_needed = f"*in{flag}" if (flag := noted_int(op, "only_if")) else ""
+        self.multiply_add = "dot_bf16" if noted_int(op, "pairs") else "fma"
         self.terms = noted_int(op, "interleave") or 1
+        self.streams_weights = "streams" in op.attributes
         self.prefetches = dict(pairs(noted_ints(op, "prefetch")))
         self.lookaheads = [index for index, _ in pairs(noted_ints(op, "lookahead"))]
 
@@ -50,6 +55,8 @@ class Contraction(Body):
             return
         # A sum of no terms has a result too.
         limit = integer(most(extent, 1)) if dim == self.inner else end
+        if dim == self.inner and self.is_needed:
+            start = f"{self.is_needed} ? 0 : {integer((most(extent, 1) - 1) // size * size)}"
         with self.out.loop(f"{name}0", start, limit, size):
             self.out(f"const int64_t {name}1 = least({name}0 + {size}, {end});")
             yield f"{name}0", f"{name}1"
@@ -65,12 +72,18 @@ class Contraction(Body):
                 self.indices[self.inner] = str(k0)
                 self.corner = rows[0], columns[0]
                 self.run = f"{k1} - {k0}" if self.has_partials else integer(self.depth)
+                edge = noted_int(self.op, "edge_rows")
+                if self.lhs.strides[self.column]:
+                    # The left factor is read once, so it is read in the order in which it lies.
+                    for height in self.out.tiles("m", *rows, self.height, self.rows, edge):
+                        for width in self.out.tiles("n", *columns, self.width, self.columns):
+                            self.tile(height, width)
+                    continue
                 for width in self.out.tiles("n", *columns, self.width, self.columns, self.lanes):
                     if self.packs:
                         self.pack(width.real)
                     if 1 in self.prefetches:
                         self.find_next_block(rows[1], columns, k1)
-                    edge = noted_int(self.op, "edge_rows")
                     for height in self.out.tiles("m", *rows, self.height, self.rows, edge):
                         self.tile(height, width)
 
@@ -102,8 +115,10 @@ class Contraction(Body):
                 start = f"{self.factor(1, n='next_n', k='next_k')} + asked"
                 if access.panels and access.panels.dim == self.inner:
                     # The block is one square of each of several panels.
-                    square = self.width * access.panels.width
+                    square = self.width * fixed(access.panels.width)
                     start += f" + asked / {square} * {access.panels.stride - square}"
+                if self.streams_weights:
+                    start = f"next_n < {self.bounds(self.column)[1]} ? {start} : afterwards + asked"
             self.out(f"const char *const soon{index} = (const char *)({start});")
             if index == 1:
                 self.out(f"asked += ({self.run}) * {step} / (int)sizeof *in1;")
@@ -170,7 +185,10 @@ class Contraction(Body):
                     within = scaled("skipped", access.strides[self.inner]) * is_cut
                     start = total(nested_position(access, self.depth, "run"), within)
                 out(f"const {self.scalar} *const {name}_run = {total(name, start)};")
-            with out.loop("k", *self.skip_borders("skipped" if is_cut else "0"), self.terms):
+            bounds = self.skip_borders("skipped" if is_cut else "0")
+            is_window = not is_cut and self.lhs.strides[self.column] and surely(MAX_TAPS - length)
+            bounds = ("0", integer(length)) if is_window else bounds
+            with out.loop("k", *bounds, self.terms, unroll=bool(is_window)):
                 yield "a_run", "b_run"
 
     def skip_borders(self, skipped: str) -> tuple[str, str]:
@@ -191,6 +209,9 @@ class Contraction(Body):
                 bounds = f"most({first}, 0)", f"least({last}, steps)"
         return bounds
 
+    def if_needed(self) -> AbstractContextManager[None]:
+        return self.out.block(f"if ({self.is_needed})") if self.is_needed else nullcontext()
+
     def real_lanes(self, real: int | str, vectors: int) -> int | str:
         """How many lanes of vector `j` are among the first `real`."""
         return self.lanes if real == vectors * self.lanes else f"{real} - j * {self.lanes}"
@@ -204,8 +225,18 @@ class Contraction(Body):
         rhs_depth = self.width if self.packs else self.rhs.strides[self.inner]
         if terms > 1 and self.rhs.panels:
             rhs_depth = self.rhs.panels.stride // terms
+        # Rows that do not exist repeat the last that does.
+        row = "r" if height.real == height.size else f"least(r, {height.real} - 1)"
+        row_start = scaled(row, lhs_row)
+        if is_chained := self.lhs.panels:
+            only_rows = ["0"] * self.row + [f"(m + {row})", "0", "0"]
+            out(f"int64_t starts[{height.size}];")
+            with out.loop("r", 0, height.size, unroll=True):
+                out(f"starts[r] = {position(self.lhs, only_rows)};")
+            row_start = "starts[r]"
         for index, (name, access) in enumerate(zip("ab", (self.lhs, self.rhs), strict=True)):
-            start = self.factor(index, k="0") if access.nested else self.factor(index)
+            moved = {"k": "0"} if access.nested else {}
+            start = self.factor(index, **moved, **({"m": "0"} if is_chained else {}))
             start = "packed" if index and self.packs else start
             out(f"const {self.scalar} *const {name} = {start};")
         out(f"{vector} sum[{height.size}][{vectors}], right[{vectors}];")
@@ -217,23 +248,26 @@ class Contraction(Body):
             return f"load_{vector}({at})" if is_whole else f"load_part_{vector}({at}, {count})"
 
         streams = list(self.streams())
-        with self.along_depth(rhs_depth) as (a, b):
+        with self.if_needed(), self.along_depth(rhs_depth) as (a, b):
+            k = "(done + k)" if self.lhs.nested else "k"
             for start, step in streams:
-                out(f"__builtin_prefetch({start} + k * {step});")
+                # A block of the right factor is too large for the first-level cache.
+                level = ", 0, 2" * (start == "soon1" and self.streams_weights)
+                for line in range(0, step if isinstance(step, int) else 1, CACHE_LINE):
+                    ahead = total(start, f"{k} * {step}", str(line or ""))
+                    out(f"__builtin_prefetch({ahead}{level});")
             with out.loop("j", 0, vectors, unroll=True):
                 at = total(b, scaled("k", rhs_depth), f"j * {lanes}")
                 out(f"right[j] = {load(at, self.packs or (terms == 1 and self.rhs.panels))};")
             with out.loop("r", 0, height.size, unroll=True):
-                # Rows that do not exist repeat the last that does.
-                row = "r" if height.real == height.size else f"least(r, {height.real} - 1)"
-                at = total(scaled(row, lhs_row), scaled("k", lhs_depth))
+                at = total(row_start, scaled("k", lhs_depth))
                 if terms > 1:
                     out(f"const {vector} left = repeat{terms}_{vector}({a} + {at});")
                 elif not is_lanewise:
                     out(f"const {vector} left = splat_{vector}({a}[{at}]);")
                 with out.loop("j", 0, vectors, unroll=True):
                     left = load(f"{a} + {at} + j * {lanes}") if is_lanewise else "left"
-                    out(f"sum[r][j] = fma_{vector}({left}, right[j], sum[r][j]);")
+                    out(f"sum[r][j] = {self.multiply_add}_{vector}({left}, right[j], sum[r][j]);")
         for _ in range(terms.bit_length() - 1):
             with self.cells(height.size, -(-vectors // 2)):
                 pair = f"sum[r][2 * j], sum[r][least(2 * j + 1, {vectors - 1})]"
@@ -246,23 +280,22 @@ class Contraction(Body):
         if warm := noted_ints(self.op, "warm"):
             is_last = f"if (k1 == {integer(self.depth)})" if self.has_partials else ""
             with out.block(is_last), self.cells(height.size, vectors):
+                self.steps[self.row : self.inner] = "r", f"j * {self.lanes}"
                 for index in warm:
-                    access = self.op.indexing.accesses[index]
-                    at = total(
-                        position(access, self.indices), scaled("r", access.strides[self.row])
-                    )
-                    out(f"__builtin_prefetch({self.pointer(index)} + {at} + j * {self.lanes});")
+                    at = self.at(self.op.indexing.accesses[index])
+                    out(f"__builtin_prefetch({self.pointer(index)} + {at});")
         self.multiply(height, width)
         if not self.has_partials:
             self.epilogue(height, vectors, count)
             return
-        if isinstance(self.is_wide, Size):
-            with out.block(f"if ({integer(self.is_wide)})"):
-                self.carry(height.size, vectors, self.vector(F64))
-            with out.block(f"else if ({integer(self.depth)} > {self.block_depth})"):
-                self.carry(height.size, vectors, vector)
-        else:
-            self.carry(height.size, vectors, self.vector(F64) if self.is_wide else vector)
+        with self.if_needed():
+            if isinstance(self.is_wide, Size):
+                with out.block(f"if ({integer(self.is_wide)})"):
+                    self.carry(height.size, vectors, self.vector(F64))
+                with out.block(f"else if ({integer(self.depth)} > {self.block_depth})"):
+                    self.carry(height.size, vectors, vector)
+            else:
+                self.carry(height.size, vectors, self.vector(F64) if self.is_wide else vector)
         with out.block(f"if (k1 == {integer(self.depth)})"):
             self.epilogue(height, vectors, count)
 

@@ -173,7 +173,7 @@ class Accumulator:
 
     def combine(self, other: str, half: int = 0) -> None:
         name = self.names[half]
-        self.nest.out(f"{name} = {expression(self.combiner, [name, other], self.vector)};")
+        self.nest.out(f"{name} = {expression(self.combiner, [other, name], self.vector)};")
 
     def add(self) -> None:
         nest = self.nest

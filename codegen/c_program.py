@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from fluid.codegen.c_body import c_type, position
 from fluid.codegen.c_contraction import Contraction
 from fluid.codegen.c_nest import Nest
 from fluid.codegen.library import header, helpers_for
@@ -47,12 +48,28 @@ class CSource(Program):
             extra["int64_t end"] = f"share({loop}, part + 1, parts)"
         if any(noted_ints(op, "scratch")):
             extra["char *scratch"] = "scratch"
+        if "streams" in op.attributes:
+            extra[f"const {c_type(op.operands[1])} *afterwards"] = self.next_weights(op)
         for index, step in pairs(noted_ints(op, "lookahead")):
             low, _ = following.indexing.reads[index].bounds(following.indexing.domain)
             start = total(self.name(following.operands[index]), integer(low) if low else "")
             extra[f"const char *ahead{index}"] = f"(const char *)({start})"
             extra[f"int64_t ahead{index}_step"] = str(step)
         return extra
+
+    def next_weights(self, op: KernelOp) -> str:
+        """Where this thread will start in the next right factor that streams from memory."""
+        later = (
+            other for other in self.ops[self.ops.index(op) + 1 :] if "streams" in other.attributes
+        )
+        following = next(later, op)
+        assert isinstance(following, KernelOp)
+        read, domain = following.indexing.reads[1], following.indexing.domain
+        indices, split = ["0"] * len(domain), noted_ints(following, "split")
+        if split and "split" in op.attributes:
+            indices[split[0]] = f"share({integer(domain[split[0]])}, {split[1]}, part, parts)"
+        start = f"(const {c_type(following.operands[1])} *){self.address(following.operands[1])}"
+        return f"(const void *)({total(start, position(read, indices))})"
 
     def phase(self, out: Writer, ops: list[Operation], part: str) -> None:
         products = (op for op in ops if isinstance(op, ContractOp) and "strip" not in op.attributes)

@@ -35,6 +35,7 @@ FUNCTIONS = {
     "arith.shli": "shift_left",
     "arith.shrsi": "shift_right",
     "arith.select": "select",
+    "kernel.pack_bf16": "pack_bf16",
     "math.roundeven": "rint",
     **dict.fromkeys(["arith.remsi", "kernel.remf"], "fmod"),
     **dict.fromkeys(["arith.maximumf", "arith.maxsi"], "maximum"),

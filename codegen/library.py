@@ -59,7 +59,7 @@ def _definitions(name: str) -> dict[str, str]:
 def _headers(vector: Vector, cpu: Cpu | None) -> list[str]:
     """Most specific first."""
     general = ["vector"] if cpu else ["cuda_vector", "vector"]
-    if cpu and cpu.name == "avx512" and 16 <= vector.bytes <= 64:
+    if cpu and cpu.family == "avx512" and 16 <= vector.bytes <= 64:
         general.insert(0, "avx512_masks")
     if vector.element[0] != "f":
         return ["integer", *general]
@@ -72,8 +72,9 @@ def _headers(vector: Vector, cpu: Cpu | None) -> list[str]:
         ("neon", 16): "neon",
     }
     specific = (
-        "avx512_f32" if (cpu.name, str(vector)) == ("avx512", "f32x16") else None,
-        native.get((cpu.name, vector.bytes)),
+        "avx512_bf16" if cpu.uses_bf16 and vector.element == "f32" else None,
+        "avx512_f32" if (cpu.family, str(vector)) == ("avx512", "f32x16") else None,
+        native.get((cpu.family, vector.bytes)),
         "maths_f32" if vector.element == "f32" else None,
     )
     return [*filter(None, specific), "vector"]

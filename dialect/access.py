@@ -12,11 +12,11 @@ Extents: TypeAlias = tuple[int, ...]
 
 
 class Panels(NamedTuple):
-    """Loop `dim` runs through panels of `width` elements that lie `stride` apart."""
+    """Loop `dim` runs through panels of `width` steps, which lie `stride` apart."""
 
     dim: int
-    width: int
-    stride: int
+    width: Dim
+    stride: Dim
 
 
 class Access(NamedTuple):
@@ -90,7 +90,8 @@ class Access(NamedTuple):
         strides, reach, nested = (
             tuple(map(function, dims)) for dims in (self.strides, self.reach, self.nested)
         )
-        return Access(strides, function(self.offset), self.panels, self.sections, reach, nested)
+        panels = self.panels and Panels(self.panels.dim, *map(function, self.panels[1:]))
+        return Access(strides, function(self.offset), panels, self.sections, reach, nested)
 
     def bounds(self, domain: Shape) -> tuple[Dim, Dim]:
         """The lowest and highest element touched."""

@@ -13,11 +13,11 @@ from xdsl.dialects.math import Math
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fluid.dialect.attributes import ELEMENT_TYPES, READERS, dtype_of, noted_dim, to_attribute
-from fluid.dialect.kernel import KernelOp, ReduceOp, RemFOp, SizeOp
+from fluid.dialect.kernel import KernelOp, PackOp, ReduceOp, RemFOp, SizeOp
 from fluid.dialect.sizes import Size
 from fluid.dialect.spec import BOOL, DType
 
-_KINDS: list[type[Operation]] = [*arith.Arith.operations, *Math.operations, RemFOp]
+_KINDS: list[type[Operation]] = [*arith.Arith.operations, *Math.operations, RemFOp, PackOp]
 _CLASSES = {kind.name: kind for kind in _KINDS}
 _PREDICATES = {
     "arith.cmpf": list(arith.CMPF_COMPARISON_OPERATIONS),

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from fluid.dialect.errors import ArgumentError
 
+CACHE_LINE = 64
+
 
 class Cpu(NamedTuple):
     name: str
@@ -16,6 +18,14 @@ class Cpu(NamedTuple):
     # NumPy's names for the features that the flags allow the C compiler to use.
     features: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+
+    @property
+    def family(self) -> str:
+        return self.name.removesuffix("-bf16")
+
+    @property
+    def uses_bf16(self) -> bool:
+        return self.name != self.family
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
@@ -38,21 +48,25 @@ CPUS = (
 )
 
 
+# Only for whoever asks for that precision.
+BF16 = CPUS[0]._replace(name="avx512-bf16", features=(*CPUS[0].features, "AVX512BF16"))
+
+
 def cpu_named(name: str) -> Cpu:
-    for cpu in CPUS:
+    for cpu in (*CPUS, BF16):
         if cpu.name == name:
             return cpu
     raise ArgumentError(f"unknown CPU {name!r}; expected one of {', '.join(c.name for c in CPUS)}")
 
 
-def host_cpu() -> Cpu:
+def host_cpu(wants_bf16: bool = False) -> Cpu:
     """The best family that this machine runs, or the one that `FLUID_CPU` names.
 
     Features come from NumPy's probe: under `-march=native`, gcc misnames CPUs newer than itself.
     """
     present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    usable = [cpu for cpu in CPUS if all(present.get(feature) for feature in cpu.features)]
+    usable = [cpu for cpu in (*CPUS, BF16) if all(map(present.get, cpu.features))]
     chosen = cpu_named(os.environ.get("FLUID_CPU", "").lower() or usable[0].name)
     if chosen not in usable:
         raise ArgumentError(f"FLUID_CPU asks for {chosen.name}, which this machine cannot run")
-    return chosen
+    return BF16 if wants_bf16 and chosen is CPUS[0] and BF16 in usable else chosen

@@ -97,6 +97,23 @@ class Indexing(NamedTuple):
         accesses = (*self.accesses[:index], access, *self.accesses[index + 1 :])
         return self._replace(reads=accesses[: len(self.reads)], writes=accesses[len(self.reads) :])
 
+    def chain(self, dim: int) -> Indexing:
+        """Makes one loop of `dim` and the one before it. Each run of `dim` becomes a panel."""
+        width = self.domain[dim]
+
+        def move(access: Access) -> Access:
+            outer, inner = access.strides[dim - 1 : dim + 1]
+            return (
+                access
+                if outer == inner * width
+                else access._replace(panels=Panels(dim, width, outer))
+            )
+
+        reads, writes = (tuple(map(move, part)) for part in (self.reads, self.writes))
+        domain = with_dim(self.domain, dim, self.domain[dim - 1] * width)
+        chained = Indexing(domain, self.reduced, reads, writes)
+        return chained.select([d for d in range(len(domain)) if d != dim - 1])
+
     def collapse(self, dims: Sequence[int]) -> Indexing:
         """Merges neighbours among `dims` that every access runs through as if they were one."""
         dims = [d for d in dims if all(not a.panels or a.panels.dim != d for a in self.accesses)]
@@ -132,7 +149,7 @@ def _listed(dims: Shape) -> str:
 def _access_text(access: Access) -> str:
     optional = (
         f" + {_text(access.offset)}" if access.offset else "",
-        f" panels {list(access.panels)}" if access.panels else "",
+        f" panels {_listed(access.panels)}" if access.panels else "",
         *(f" {name} {_listed(numbers)}" for name in _LISTS if (numbers := getattr(access, name))),
     )
     return f"{_listed(access.strides)}{''.join(optional)}"
@@ -155,9 +172,9 @@ def parse_indexing(parser: AttrParser) -> Indexing:
     def access() -> Access:
         strides = dims()
         offset = dim() if parser.parse_optional_punctuation("+") else 0
-        if len(listed := numbers("panels")) not in (0, 3):
+        if len(listed := optional("panels")) not in (0, 3):
             parser.raise_error("expected panels [loop, width, stride]")
-        panels = Panels(*listed) if listed else None
+        panels = Panels(fixed(listed[0]), *listed[1:]) if listed else None
         return Access(
             strides, offset, panels, numbers("sections"), optional("reach"), optional("nested")
         )

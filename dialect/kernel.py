@@ -145,7 +145,8 @@ class KernelOp(_Plain):
             self.expect(len(access.strides) == len(domain), "needs a stride for each loop")
             panels = access.panels
             self.expect(
-                not panels or (0 <= panels.dim < len(domain) and panels.width > 0), "bad panels"
+                not panels or (0 <= panels.dim < len(domain) and fixed(panels.width) > 0),
+                "bad panels",
             )
             self.expect(
                 len(access.reach) in (0, 2) and min(access.reach[:1], default=1) > 0, "bad reach"
@@ -195,6 +196,7 @@ class ContractOp(KernelOp):
     columns too, as in a depthwise convolution. With `interleave`, that many steps of the depth lie
     side by side in the right factor, and have a lane each. `borders` lists strides of the left
     factor, each shared by an outer loop and a part of the depth, and the zeros at their two ends.
+    With `pairs`, each element of a factor is two bf16 numbers.
     """
 
     name = "kernel.contract"
@@ -283,15 +285,24 @@ class ReduceOp(_Plain):
         self.expect(types == types[:1] * 2 or is_wide_sum, "gives its operand's type")
 
 
-class RemFOp(_Plain):
-    """C's `fmod`, which xDSL's arith dialect lacks."""
-
-    name = "kernel.remf"
+class _Binary(_Plain):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
         alike = len(self.results) == 1 and self.operand_types == (self.results[0].type,) * 2
         self.expect(alike, "takes two operands of its result's type")
+
+
+class RemFOp(_Binary):
+    """C's `fmod`, which xDSL's arith dialect lacks."""
+
+    name = "kernel.remf"
+
+
+class PackOp(_Binary):
+    """Two f32 numbers, rounded to bf16, as the low and the high bits of one."""
+
+    name = "kernel.pack_bf16"
 
 
 class PickOp(_Plain):
@@ -354,7 +365,7 @@ class SizeOp(_Plain):
         self.expect(noted_dim(self, "value"), "needs a value")
 
 
-SCALAR_OPS = SizeOp | ReduceOp | RemFOp | PickOp | PutOp
+SCALAR_OPS = SizeOp | ReduceOp | RemFOp | PackOp | PickOp | PutOp
 
 
 class YieldOp(_Plain):
@@ -377,6 +388,7 @@ KERNEL = Dialect(
         CheckOp,
         ReduceOp,
         RemFOp,
+        PackOp,
         PickOp,
         PutOp,
         SizeOp,

@@ -49,10 +49,12 @@ def test_long_sequences_go_in_strips(jit, monkeypatch):
     assert compiled[0].source.count("strip < ") == 3
 
 
-def test_memory_is_linear_in_the_tokens():
+@pytest.mark.parametrize("dropout_p", [0, 0.1])
+def test_memory_is_linear_in_the_tokens(dropout_p):
     @fluid.jit
     def gradients(q, k, v):
-        return fluid.grad(fluid.square(nn.attention(q, k, v, causal=True)).sum(), [q, k, v])
+        y = nn.attention(q, k, v, causal=True, dropout_p=dropout_p)
+        return fluid.grad(fluid.square(y).sum(), [q, k, v])
 
     def workspace(tokens):
         gradients(*[normal(1, 2, tokens, 16)] * 3)
@@ -104,6 +106,20 @@ def test_dropout_falls_on_the_weights():
     q = np.zeros((1, 1, 16, 16), np.float32)
     y = nn.attention(q, q, np.eye(16, dtype=np.float32), dropout_p=0.5).numpy()
     assert set(y.flat) == {0, 2 / 16}
+
+
+def test_a_long_gradient_drops_the_same_weights():
+    def gradients(need_weights, x):
+        fluid.seed(0)
+        layer = nn.MultiheadAttention(8, 2, dropout=0.5)
+
+        def function(x):
+            return fluid.grad(fluid.square(layer(x, x, x, need_weights=need_weights)[0]).sum(), x)
+
+        return function(fluid.tensor(x)) if need_weights else fluid.jit(function)(x)
+
+    x = normal(400, 8)
+    np.testing.assert_allclose(gradients(False, x), gradients(True, x), 1e-4, 1e-5)
 
 
 def transformer(library, attend):

@@ -274,10 +274,11 @@ def test_cublas_in_a_training_step(blas):
     assert library_calls(train(blas, (12, 20, 5), 9)) == 5
 
 
-def test_tf32_only_when_asked_for(blas):
+@pytest.mark.parametrize(("precision", "tolerance"), [("tf32", 5e-3), ("bf16", 4e-2)])
+def test_lower_precision_only_when_asked_for(blas, precision, tolerance):
     a, b = normal(128, 128), normal(128, 256)
-    assert "TF32" not in check(blas, products, a, b).source
-    rough = check(blas, products, a, b, tolerance=5e-3, precision="tf32")
+    assert "32F_FAST" not in check(blas, products, a, b).source
+    rough = check(blas, products, a, b, tolerance=tolerance, precision=precision)
     assert np.abs(rough(a, b)[0] - a.astype(np.float64) @ b).max() > 1e-3
 
 

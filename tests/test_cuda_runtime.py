@@ -228,8 +228,7 @@ def test_the_real_cublas_links_and_loads(tmp_path, monkeypatch):
         pytest.skip("cuBLAS was not found")
     (awkward := tmp_path / "a space, a comma").symlink_to(cublas.library.parent)
     cublas = cublas._replace(library=awkward / cublas.library.name)
-    math = "#define FLUID_CUBLAS_MATH CUBLAS_DEFAULT_MATH\n"
-    source = header("cuda_convention") + math + header("cuda_blas")
+    source = header("cuda_convention") + header("cuda_blas")
     cuda_toolkit.build_cuda_library(source, cublas.flags(tmp_path), tmp_path)
     cublas.load()
     not_initialized = 100_001

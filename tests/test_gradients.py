@@ -80,7 +80,7 @@ def test_no_differentiable_op_is_missed():
     to_bools |= {"isnan", "isinf", "isfinite", "reduce_any", "reduce_all"}
     on_bits = {name for name in DEFINITIONS if name.startswith(("logical_", "bitwise_"))}
     constants = {"fill_constant", "constant", "iota", "empty", "stop_gradient"}
-    to_integers = {"arg_max", "arg_min", "random_bits"}
+    to_integers = {"arg_max", "arg_min", "random_bits", "pack_bf16"}
     expected = set(DEFINITIONS) - to_bools - to_integers - on_bits - constants
     assert {case.name for case in DIFFERENTIABLE} == expected
 

@@ -56,7 +56,8 @@ def assert_right(case, dtype, operands, results):
 
 
 def test_no_op_is_missed():
-    assert {case.name for case in CASES} == set(DEFINITIONS)
+    # That one is for one type on one CPU, and is tested with `precision="bf16"`.
+    assert {case.name for case in CASES} == set(DEFINITIONS) - {"pack_bf16"}
 
 
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")

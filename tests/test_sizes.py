@@ -71,9 +71,10 @@ def rearranging():
         joined = fluid.concatenate([x[1:], x[::-2], fluid.zeros((x.shape[0] // 2, 3)), x[-1:]])
         outer = fluid.tril(fluid.einsum("ik,jk->ij", x, x)).max(axis=1) + x.argmax(0).sum()
         picked = fluid.pad(x[order], ((1, 2), (0, 0))).var(axis=0)
+        picked += fluid.pad(x, ((0, 1), (0, 0)), "edge").cumsum(0).mean(0)
         return joined * picked + outer.sum() / x.shape[0] / 100
 
-    return with_gradients(function), [(normal(n, 3), numbers(n, n + 2)) for n in (4, 7, 2, 40)]
+    return with_gradients(function), [(normal(n, 3), numbers(n, n + 2)) for n in (4, 7, 5, 40)]
 
 
 def down_and_up():

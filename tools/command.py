@@ -21,7 +21,7 @@ def _seconds(text: str) -> float:
 def _add_compile_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", default="cpu", help="cpu (the default) or cuda")
     parser.add_argument("--threads", type=int, help="default: the CPUs that this process may use")
-    parser.add_argument("--precision", default="f32", help="f32 (the default), or tf32 on a GPU")
+    parser.add_argument("--precision", default="f32", help="f32 (default), bf16, or tf32 on a GPU")
 
 
 def _arguments() -> argparse.ArgumentParser:

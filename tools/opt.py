@@ -19,7 +19,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from fluid.codegen.c_program import CSource
 from fluid.codegen.cuda_program import CudaSource
 from fluid.dialect import syntax
-from fluid.dialect.cpus import CPUS, cpu_named
+from fluid.dialect.cpus import BF16, CPUS, cpu_named
 from fluid.dialect.errors import ArgumentError, FluidError
 from fluid.dialect.signature import entry_function, functions
 from fluid.importers.files import graph_file
@@ -63,14 +63,14 @@ def _arguments() -> argparse.ArgumentParser:
     )
     add(
         "--cpu",
-        choices=[cpu.name for cpu in CPUS],
+        choices=[cpu.name for cpu in (BF16, *CPUS)],
         type=str.lower,
         help="the CPU to plan for (default: this one)",
     )
     add("--gpu", action="store_true", help="plan for a GPU, as --emit=cuda does")
     add(
         "--cublas",
-        choices=["f32", "tf32"],
+        choices=["f32", "tf32", "bf16"],
         help="on a GPU, give large products to cuBLAS, at this precision",
     )
     add("--threads", type=int, help="the number of threads to plan for (default: 1)")

@@ -13,7 +13,7 @@ from fluid.dialect.sizes import Dim, ceil_div, fixed
 # A kernel this long does not notice a barrier, so it picks its own split and tiles.
 HEAVY_CYCLES = 40_000
 L1_BYTES = 32 << 10
-CACHE_LINE = 64
+L2_BYTES = 1 << 20
 
 # A product's terms are summed in runs of this length whatever its tiles, which bounds the error
 # and keeps the order of the sum independent of the schedule.

@@ -185,7 +185,7 @@ class Group:
         fused = kind.of([value for value, _ in reads], indexing, body, types, lead.location)
         origins = (name for op in kernels for name in noted_str(op, "origin").split())
         annotate(fused, origin=" ".join(dict.fromkeys(origins)))
-        for name in filter(lead.attributes.__contains__, ("interleave", "borders")):
+        for name in filter(lead.attributes.__contains__, ("interleave", "borders", "pairs")):
             fused.attributes[name] = lead.attributes[name]
         for old, new in zip(stores, fused.results, strict=True):
             old.replace_all_uses_with(new)

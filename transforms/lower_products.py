@@ -11,13 +11,14 @@ from xdsl.ir import Block, SSAValue
 from fluid.dialect import bodies
 from fluid.dialect.access import Access, Panels
 from fluid.dialect.attributes import ELEMENT_TYPES, annotate, tensor_type, value_spec
+from fluid.dialect.errors import ArgumentError
 from fluid.dialect.estimates import eventual, typical
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, YieldOp
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.sizes import Dim, Shape, ceil_div, fixed, product
 from fluid.dialect.spec import F32, Spec, axis_indices, broadcast, with_dim
-from fluid.transforms.costs import best_interleave, lane_use
+from fluid.transforms.costs import L2_BYTES, best_interleave, lane_use
 from fluid.transforms.lowering import Lowering, View, memory_order, uniform
 
 # A right factor that is read this often is worth copying into the order in which it is read.
@@ -32,6 +33,9 @@ def _as_nest(
 ) -> View:
     """For products in which a register tile would have nothing to reuse."""
 
+    if isinstance(op := lowering.anchor, FluidOp) and op.settings["pairs"]:
+        raise ArgumentError("a product of pairs needs rows and columns")
+
     def multiply(block: Block, arguments: Sequence[SSAValue]) -> SSAValue:
         return bodies.scalar_op(block, f"arith.mul{spec.dtype.kind}", arguments, spec.dtype)
 
@@ -44,6 +48,10 @@ def _as_tiles(lowering: Lowering, spec: Spec, loops: Indexing, factors: Sequence
     block.add_op(YieldOp.create(operands=block.args))
     loops = loops.without_single_steps(keep=3)
     kernel = ContractOp.of([f.buffer for f in factors], loops, block, [tensor_type(spec)], None)
+    if isinstance(op := lowering.anchor, FluidOp) and op.settings["pairs"]:
+        if not lowering.cpu or not lowering.cpu.uses_bf16:
+            raise ArgumentError("a product of pairs needs a CPU that is marked for bf16")
+        annotate(kernel, pairs=True)
     return lowering.insert(kernel).results[0]
 
 
@@ -193,6 +201,9 @@ def lower_contract(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     while len(_runs([rhs.view.access], domain, columns)) > 1:
         columns.pop(0)
     outer = [axis for axis in order if axis not in (*ones, *rows[-1:], *columns)]
+    if typical(rhs.spec.elements) * spec.dtype.itemsize > L2_BYTES and not is_swapped:
+        # Each part of a large right factor is then read once.
+        outer.sort(key=rhs.lacks)
     matrices = rows[-1:], columns, depth
     loops = [*outer, *(axes[-1] if axes else None for axes in matrices)]
     extents = [domain[a] for a in outer] + [product(domain[a] for a in axes) for axes in matrices]

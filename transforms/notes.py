@@ -58,6 +58,8 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
     if "inplace" in op.attributes:
         operands = range(-1, len(op.operands))
         _expect(op, "inplace", "an operand or -1 for each result", *[operands] * len(op.results))
+    if noted_int(op, "only_if") not in range(len(op.operands) or 1):
+        raise ArgumentError(f"{op.name}: `only_if` must be the number of an operand")
     _expect(op, "warm", "accesses", *[range(len(op.touched))] * len(noted_ints(op, "warm")))
     for name, count in (("prefetch", len(op.touched)), ("lookahead", op.factors)):
         pairs = [range(count), _ANY] * (len(noted_ints(op, name)) // 2)

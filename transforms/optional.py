@@ -11,6 +11,7 @@ OPTIONAL_PASSES = (
     "projection-merge",
     "update-fold",
     "optimizer-fuse",
+    "winograd",
     "split-reductions",
     "precompute",
     "cublas",

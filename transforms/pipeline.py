@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xdsl.passes import ModulePass
 
 from fluid.transforms.affine_fold import AffineFold
+from fluid.transforms.bf16 import Bf16
 from fluid.transforms.cleanups import Cse, Dce
 from fluid.transforms.coalesce_state import CoalesceState
 from fluid.transforms.constant_fold import ConstantFold
@@ -30,11 +31,14 @@ from fluid.transforms.split_reductions import SplitReductions
 from fluid.transforms.strips import Strips
 from fluid.transforms.tile import Tile
 from fluid.transforms.update_fold import UpdateFold
+from fluid.transforms.winograd import Winograd
 
 _CLEANUPS = (Dce, ConstantFold, Simplify, Cse)
 _FUSIONS = (Recover, AffineFold, FcFuse, ProjectionMerge, UpdateFold, OptimizerFuse)
 _LOWERING = (
     CoalesceState,
+    Winograd,
+    Bf16,
     Decompose,
     SplitReductions,
     Lower,
@@ -62,6 +66,8 @@ def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
     return [
         *chosen(*_CLEANUPS, *_FUSIONS),
         CoalesceState(),
+        *chosen(Winograd),
+        Bf16(),
         Decompose(),
         *chosen(*_CLEANUPS, SplitReductions),
         *chosen(Precompute),

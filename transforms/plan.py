@@ -11,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
+from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.estimates import typical
 from fluid.dialect.kernel import JoinOp, KernelOp
 from fluid.dialect.signature import Signature
@@ -20,7 +21,6 @@ from fluid.dialect.sizes import (
     most,
 )
 from fluid.transforms.arena import Span, lay_out
-from fluid.transforms.costs import CACHE_LINE
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.inplace import skip_set
 from fluid.transforms.lowering import Lowering, whole

@@ -3,7 +3,8 @@
 `prefetch` lists pairs of an access and the bytes per step. For the right factor that is its next
 block; for an operand or result of the epilogue, the current tile. `lookahead` lists such pairs for
 the factors of the phase's next product, which another core may have written. `warm` lists the
-accesses of the epilogue whose rows are asked for all at once, as a tile starts.
+accesses of the epilogue whose rows are asked for all at once, as a tile starts. With `streams`,
+the right factor comes from memory on each call, and its last block asks for the next such factor.
 """
 
 from __future__ import annotations
@@ -15,43 +16,45 @@ from itertools import chain, groupby
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
+from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.estimates import typical
 from fluid.dialect.kernel import ContractOp, IotaOp
-from fluid.dialect.sizes import (
-    ceil_div,
-    product,
-)
-from fluid.transforms.costs import CACHE_LINE, HEAVY_CYCLES, L1_BYTES, cycles
+from fluid.dialect.signature import Signature
+from fluid.dialect.sizes import ceil_div, product
+from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES, L2_BYTES, cycles
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.schedule import ensure_scheduled
 
 # A smaller buffer is likely to be in the second-level cache.
-COLD_BYTES = 512 << 10
+COLD_BYTES = L2_BYTES // 2
+
+
+def _is_new_memory(op: ContractOp, index: int) -> bool:
+    """Whether an access is the epilogue's, and to memory that no other of them has brought in."""
+    taken = noted_ints(op, "inplace") or (-1,) * len(op.results)
+    is_overwrite = index >= len(op.operands) and taken[index - len(op.operands)] >= 0
+    return index > 1 and not is_overwrite and not isinstance(op.touched[index].owner, IotaOp)
 
 
 def _own_streams(op: ContractOp) -> Iterator[tuple[int, int]]:
     height, width = noted_ints(op, "tile")
     rows, _, depth = noted_ints(op, "blocks")
-    taken = noted_ints(op, "inplace") or (-1,) * len(op.results)
     for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True)):
         row_bytes = width * value_spec(value).dtype.itemsize
-        is_overwrite = index >= len(op.operands) and taken[index - len(op.operands)] >= 0
         is_one_run = access.strides[-3:-1] == (width, 1) and not access.sections
-        if index == 1 and access.panels:
+        if index == 1 and access.panels and not op.indexing.reads[0].strides[-2]:
             yield index, ceil_div(row_bytes, ceil_div(rows, height))
-        elif index > 1 and is_one_run and not is_overwrite and not isinstance(value.owner, IotaOp):
+        elif is_one_run and _is_new_memory(op, index):
             yield index, ceil_div(height * row_bytes, depth)
 
 
 def _cold_rows(op: ContractOp, streams: Collection[int]) -> Iterator[int]:
     """A tile's rows lie too far apart for the processor to foresee them."""
-    taken = noted_ints(op, "inplace") or (-1,) * len(op.results)
     for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True)):
         spec, (row, column) = value_spec(value), access.strides[-3:-1]
         is_large = typical(spec.elements) * spec.dtype.itemsize >= COLD_BYTES
-        is_overwrite = index >= len(op.operands) and taken[index - len(op.operands)] >= 0
-        is_new = index > 1 and index not in streams and not is_overwrite
-        if is_new and is_large and row and column == 1 and access.is_linear:
+        is_new = _is_new_memory(op, index) and index not in streams
+        if is_new and is_large and row and column == 1 and not (access.sections or access.reach):
             yield index
 
 
@@ -80,17 +83,22 @@ class Prefetch(FunctionPass):
         cpu, threads, _ = Machine.of(function)
         if cpu is None:
             return
+        weights = {p.value for p in Signature(function).persistables if p.is_constant}
+        is_streamed = sum(value_spec(x).nbytes for x in weights) > threads * L2_BYTES
         products = (op for op in function.body.block.ops if isinstance(op, ContractOp))
         for _, group in groupby(products, lambda op: noted_int(op, "phase")):
             phase = list(group)
             for op, following in zip(phase, [*phase[1:], None], strict=True):
-                if "strip" in op.attributes:
+                if {"strip", "only_if"} & op.attributes.keys():
+                    annotate(op, warm=list(_cold_rows(op, ())))
                     continue
                 is_plain = not any(a.nested for a in op.indexing.reads)
                 is_plain &= "interleave" not in op.attributes
-                streams = {
-                    i: step for i, step in _own_streams(op) if is_plain and step <= CACHE_LINE
-                }
+                streams = {i: n for i, n in _own_streams(op) if is_plain and n <= CACHE_LINE}
+                if is_streamed and op.operands[1] in weights and "interleave" not in op.attributes:
+                    streams |= {i: n for i, n in _own_streams(op) if i == 1}
+                    if 1 in streams:
+                        annotate(op, streams=True)
                 if streams:
                     annotate(op, prefetch=tuple(chain(*streams.items())))
                 if cold := list(_cold_rows(op, streams)):

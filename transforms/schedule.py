@@ -60,6 +60,7 @@ class Schedule(FunctionPass):
                 "prefetch",
                 "lookahead",
                 "warm",
+                "streams",
                 "parallel_if",
             ):
                 op.attributes.pop(stale, None)

@@ -28,6 +28,7 @@ LARGE_ELEMENTS = 1 << 17
 ENOUGH_ROWS = 16
 BLOCK_ELEMENTS = 1 << 13
 MIN_BLOCK_ROWS = 32
+LARGE_IMAGE = 1 << 10
 
 (x,) = variables("x")
 
@@ -39,11 +40,13 @@ def split(x: Value, op: FluidOp, result: Value) -> Value | None:
         return None
     first, last = axes[0], axes[-1]
     outer, length, inner = map(product, (shape[:first], shape[first : last + 1], shape[last + 1 :]))
-    if typical(outer) >= ENOUGH_ROWS:
+    is_over_image = axes == [2, 3] and x.rank == 4 and typical(length) >= LARGE_IMAGE
+    if typical(outer) >= ENOUGH_ROWS and not is_over_image:
         return None
     part = partial(wide_sum if reduce is reduce_sum and x.dtype == F32 else reduce, keep_dim=True)
-    if length != product(shape[axis] for axis in axes):
-        # Such as a channel's sum over a batch of images: each image's, and then theirs.
+    if is_over_image or length != product(shape[axis] for axis in axes):
+        # With channels last, a vector of them walks against the grain. So it walks over little:
+        # one line of an image or one image of a batch, and then over those results.
         if typical(result.spec.elements) >= BLOCK_ELEMENTS:
             return None
         total = reduce(part(x, dim=tuple(axes[1:])), dim=(first,))

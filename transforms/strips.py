@@ -9,18 +9,19 @@ their index maps name the current one, from 1. Results listed in `local` hold on
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, value_spec
-from fluid.dialect.estimates import eventual, strip_number
+from fluid.dialect.estimates import eventual, strip_number, typical
 from fluid.dialect.kernel import ContractOp, KernelOp
 from fluid.dialect.signature import Signature, retype
-from fluid.dialect.sizes import Dim, ceil_div, least
+from fluid.dialect.sizes import Dim, ceil_div, least, product, quotient, surely
 from fluid.dialect.spec import Spec
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass, Machine
@@ -30,14 +31,22 @@ from fluid.transforms.ordering import positions, producers
 # A block is a poor way to run a large product, so a GPU makes strips only to save much memory.
 LARGE_BYTES, LARGE_GPU_BYTES = 1 << 20, 64 << 20
 STRIP_BYTES = 256 << 10
+# What every strip reads again must stay in cache beside it.
+SHARED_BYTES = 640 << 10
+ENOUGH_STRIPS = 12
+# Only a product of two named sizes gets this large.
+QUADRATIC_BYTES = 1 << 44
+MOST_KERNELS = 12
 # Of a product's rows or columns.
-STRIP_WIDTH = 64
-ALIGNED_ELEMENTS = 16
+STRIP_WIDTH, SHORT_STRIP = 64, 16
 
-# A stride and an extent.
-Axis = tuple[Dim, Dim]
-# The loop that each kernel gives up to one cut.
-Cut = dict[KernelOp, int]
+
+class Cut(NamedTuple):
+    """One axis, in pieces of `granule`. `loops` has the loop that runs along it in each kernel."""
+
+    loops: dict[KernelOp, int]
+    extent: Dim
+    granule: int
 
 
 def _sites(value: SSAValue) -> Iterator[tuple[KernelOp, int]]:
@@ -47,47 +56,89 @@ def _sites(value: SSAValue) -> Iterator[tuple[KernelOp, int]]:
     yield from ((u.operation, u.index) for u in value.uses if isinstance(u.operation, KernelOp))
 
 
-def _axes(op: KernelOp, index: int) -> dict[Axis, int]:
-    """The loop that runs along each axis of the buffer, outermost first."""
-    access = op.indexing.accesses[index]
-    loops = sorted(enumerate(access.strides), key=lambda loop: -eventual(loop[1]))
-    found = {(stride, op.indexing.domain[dim]): dim for dim, stride in loops if stride}
-    is_plain = (
-        access.is_linear and not access.offset and len(found) == sum(map(bool, access.strides))
-    )
-    return found if is_plain else {}
+def _loop_along(op: KernelOp, index: int, stride: Dim, extent: Dim) -> int | None:
+    """The loop that runs along this axis of a buffer, if all others keep within or outside it."""
+    access, domain = op.indexing.accesses[index], op.indexing.domain
+    loops = list(zip(access.strides, domain, strict=True))
+    if (stride, extent) not in loops or not access.is_linear:
+        return None
+    dim = loops.index((stride, extent))
+    inner = [
+        1 if d == dim or quotient(step, stride * extent) is not None else n
+        for d, (step, n) in enumerate(loops)
+    ]
+    low, high = access.bounds(tuple(inner))
+    return dim if surely(low) and surely(stride - 1 - high) else None
 
 
-def _bytes(value: SSAValue) -> int:
+def _bytes(value: SSAValue, estimate: Callable[[Dim], int] = eventual) -> int:
     spec = value_spec(value)
-    return eventual(spec.elements) * spec.dtype.itemsize
+    return estimate(spec.elements) * spec.dtype.itemsize
 
 
-@dataclass
+def _reached(op: KernelOp, access: Access) -> int:
+    """The elements that a kernel touches, at most. An operand may be a slice of its buffer."""
+    moving = zip(op.indexing.domain, access.strides, strict=True)
+    return eventual(product([extent for extent, stride in moving if stride]))
+
+
+def is_large(value: SSAValue, is_gpu: bool) -> bool:
+    return _bytes(value) >= (LARGE_GPU_BYTES if is_gpu else LARGE_BYTES)
+
+
 class Group:
-    """The kernels around `seed`, and the values of its size that only they touch."""
+    """The kernels that touch the `local` values, and how to cut those."""
 
-    seed: SSAValue
-    members: dict[KernelOp, None] = field(default_factory=dict)
-    local: dict[SSAValue, None] = field(default_factory=dict)
+    def __init__(self, local: Sequence[SSAValue]) -> None:
+        self.local = local
+        self.members = {op: None for value in local for op, _ in _sites(value)}
+        self.largest = max(local, key=_bytes)
+        self.cuts: list[Cut] = []
+        self.strip_bytes, eventually = _bytes(self.largest, typical), _bytes(self.largest)
+        writer, index = next(_sites(self.largest))
+        strides, domain = writer.indexing.accesses[index].strides, writer.indexing.domain
+        for dim in sorted(writer.indexing.kept, key=lambda dim: -eventual(strides[dim])):
+            is_large = self.strip_bytes > STRIP_BYTES or eventually > QUADRATIC_BYTES
+            if is_large and (loops := self._follow(writer, dim)):
+                is_tiled = strides[dim] == 1 or any(
+                    isinstance(op, ContractOp) and own >= len(op.indexing.domain) - 3
+                    for op, own in loops.items()
+                )
+                if eventual(domain[dim]) > (
+                    granule := self._granule(domain[dim]) if is_tiled else 1
+                ):
+                    self.cuts.append(Cut(loops, domain[dim], granule))
+                    self.strip_bytes //= ceil_div(typical(domain[dim]), granule)
+                    eventually //= ceil_div(eventual(domain[dim]), granule)
 
-    def __post_init__(self) -> None:
-        pending, elements = [self.seed], value_spec(self.seed).elements
+    def _granule(self, extent: Dim) -> int:
+        """Of a product's rows or columns. A short axis is cut finer, and evenly if it can be."""
+        if not isinstance(extent, int) or extent > STRIP_WIDTH:
+            return STRIP_WIDTH
+        return next((n for n in range(SHORT_STRIP, 7, -1) if extent % n == 0), SHORT_STRIP)
+
+    def _follow(self, start: KernelOp, dim: int) -> dict[KernelOp, int] | None:
+        """Follows one loop through every value that passes within the group."""
+        loops, pending = {start: dim}, [start]
         while pending:
-            value = pending.pop()
-            sites = list(_sites(value))
-            is_internal = len(sites) == 1 + len(list(value.uses)) > 1
-            if is_internal and value not in self.local and value_spec(value).elements == elements:
-                self.local[value] = None
-                self.members |= {op: None for op, _ in sites}
-                pending += [x for op, _ in sites for x in op.touched]
+            domain, reduced, *_ = (op := pending.pop()).indexing
+            if loops[op] in reduced:
+                return None
+            for value, access in zip(op.touched, op.indexing.accesses, strict=True):
+                if (stride := access.strides[loops[op]]) and (access.sections or access.panels):
+                    return None
+                for other, index in _sites(value) if value.owner in self.members else ():
+                    if other not in self.members:
+                        continue
+                    found = _loop_along(other, index, stride, domain[loops[op]]) if stride else None
+                    pending += [other] * (other not in loops)
+                    if found is None or loops.setdefault(other, found) != found:
+                        return None
+        return loops
 
-    def outweighs_the_rest(self, factor: int) -> bool:
-        """A feed or result of its own size, such as a mask, is there anyway and does not count."""
-        size = value_spec(self.seed).elements
-        rest = (x for op in self.members for x in op.touched if value_spec(x).elements != size)
-        largest = max((_bytes(x) for x in rest), default=0)
-        return 0 < factor * largest <= _bytes(self.seed)
+    @property
+    def counts(self) -> list[Dim]:
+        return [ceil_div(cut.extent, cut.granule) for cut in self.cuts]
 
     def is_convex(self, position: Mapping[Operation, int]) -> bool:
         """Whether no other op must run between two of its kernels."""
@@ -100,69 +151,56 @@ class Group:
             pending += earlier
         return not pending
 
-    def cut(self, axis: Axis) -> Cut | None:
-        """Follows one of the seed's axes through every value that passes within the group."""
-        writer, index = next(_sites(self.seed))
-        loops, pending = {writer: _axes(writer, index)[axis]}, [writer]
-        while pending:
-            op = pending.pop()
-            if loops[op] in op.indexing.reduced or not all(
-                a.is_linear or not a.strides[loops[op]] or a.nested for a in op.indexing.accesses
-            ):
-                return None
-            for index, value in enumerate(op.touched):
-                if value.owner not in self.members:
-                    continue
-                own = _axes(op, index)
-                along = next((axis for axis, dim in own.items() if dim == loops[op]), None)
-                for other, theirs in (site for site in _sites(value) if site[0] in self.members):
-                    if along is None or (found := _axes(other, theirs)).keys() != own.keys():
-                        return None
-                    pending += [other] * (other not in loops)
-                    if loops.setdefault(other, found[along]) != found[along]:
-                        return None
-        return loops
+    def saves_memory(self) -> bool:
+        """A value of the same size, such as a mask, is there anyway and does not count."""
+        size = value_spec(self.largest).elements
+        rest = (
+            min(_bytes(x), _reached(op, access) * value_spec(x).dtype.itemsize)
+            for op in self.members
+            for x, access in zip(op.touched, op.indexing.accesses, strict=True)
+            if value_spec(x).elements != size and x not in self.local
+        )
+        # With named sizes, only a value that grows faster than the rest is sure to be large.
+        factor = 2 if isinstance(size, int) else 1 << 10
+        return 0 < factor * max(rest, default=0) <= _bytes(self.largest)
 
-    def cuts(self) -> list[tuple[Cut, Dim, int]]:
-        """Each with its extent and its granule, outermost first, until a strip is small."""
-        found, size = [], _bytes(self.seed)
-        for axis in _axes(*next(_sites(self.seed))):
-            if size > STRIP_BYTES and (cut := self.cut(axis)):
-                is_tiled = axis[0] == 1 or any(
-                    isinstance(op, ContractOp) and dim >= len(op.indexing.domain) - 3
-                    for op, dim in cut.items()
-                )
-                granule = STRIP_WIDTH if is_tiled else 1
-                if eventual(axis[1]) > granule:
-                    found.append((cut, axis[1], granule))
-                    size = size * granule // eventual(axis[1])
-        return found
+    def stays_in_cache(self) -> bool:
+        shared = {
+            value
+            for op in self.members
+            for value, read in zip(op.operands, op.indexing.reads, strict=True)
+            if not read.strides[self.cuts[-1].loops[op]]
+        }
+        return (
+            _bytes(self.largest, typical) >= 2 * LARGE_BYTES
+            and typical(product(self.counts)) >= ENOUGH_STRIPS
+            and sum(_bytes(value, typical) for value in shared) <= SHARED_BYTES
+        )
 
-    def narrow(self, cuts: list[tuple[Cut, Dim, int]]) -> None:
+    def narrow(self) -> None:
         """Restates the kernels for one strip."""
-        loops = {x: [(*site, [*_axes(*site).values()]) for site in _sites(x)] for x in self.local}
-        widest = {op: list(op.indexing.domain) for op in self.members}
-        for number, (cut, extent, granule) in enumerate(cuts):
-            start = (strip_number(number) - 1) * granule
-            length = least(extent - start, granule) if extent % granule else granule
-            for op, dim in cut.items():
-                op.indexing, widest[op][dim] = op.indexing.part(dim, start, length), granule
         for op in self.members:
             op.attributes.pop("borders", None)
             annotate(op, local=[i for i, x in enumerate(op.results) if x in self.local])
-        for value, sites in loops.items():
-            for op, index, dims in sites:
-                *outer, inner = (widest[op][dim] for dim in dims)
-                shape = (*outer, ceil_div(inner, ALIGNED_ELEMENTS) * ALIGNED_ELEMENTS)
-                axes = [dims.index(dim) if dim in dims else None for dim in range(len(widest[op]))]
-                op.indexing = op.indexing.with_access(index, Access.contiguous(shape).select(axes))
-            retype(value, Spec(shape, value_spec(value).dtype))
+        elements = {value: value_spec(value).elements for value in self.local}
+        for number, (loops, extent, granule) in enumerate(self.cuts):
+            start = (strip_number(number) - 1) * granule
+            length = least(extent - start, granule) if extent % granule else granule
+            for op, dim in loops.items():
+                before, op.indexing = op.indexing, op.indexing.part(dim, start, length)
+                for index in (index for index, x in enumerate(op.touched) if x in self.local):
+                    access = before.accesses[index]
+                    whole = access.strides[dim] * extent
+                    strides = tuple(
+                        step // extent * granule if quotient(step, whole) is not None else step
+                        for step in op.indexing.accesses[index].strides
+                    )
+                    op.indexing = op.indexing.with_access(index, Access(strides, access.offset))
+            elements = {value: count // extent * granule for value, count in elements.items()}
+        for value, count in elements.items():
+            retype(value, Spec((count,), value_spec(value).dtype))
         for op in self.members:
             op.indexing = op.indexing.without_single_steps(keep=3 * isinstance(op, ContractOp))
-
-
-def is_large(value: SSAValue, is_gpu: bool) -> bool:
-    return _bytes(value) >= (LARGE_GPU_BYTES if is_gpu else LARGE_BYTES)
 
 
 @dataclass(frozen=True)
@@ -175,25 +213,45 @@ class Strips(FunctionPass):
         Lower().run(function)
         block, is_gpu = function.body.block, Machine.of(function).cpu is None
         position, state = positions(block), set(Signature(function).updated.values())
-        tried = {op for op in block.ops if "strip" in op.attributes or "library" in op.attributes}
+
+        def is_free(op: Operation) -> bool:
+            is_taken = "strip" in op.attributes or "library" in op.attributes
+            return isinstance(op, KernelOp) and not is_taken and state.isdisjoint(op.results)
+
+        def grouped(*local: SSAValue) -> Group | None:
+            users = [use.operation for use in local[-1].uses]
+            if not users or not all(
+                isinstance(op, Operation) and is_free(op) for op in (local[-1].owner, *users)
+            ):
+                return None
+            group = Group(local)
+            return group if group.cuts and group.is_convex(position) else None
+
+        def grown(group: Group) -> Group:
+            """Takes in other large values, if that saves memory or the strips stay small."""
+            for value in dict.fromkeys(x for op in group.members for x in op.touched):
+                if value in group.local or 8 * _bytes(value) < _bytes(group.largest):
+                    continue
+                larger = grouped(*group.local, value)
+                if not larger or len(larger.members) > MOST_KERNELS:
+                    continue
+                is_small = larger.strip_bytes <= max(2 * group.strip_bytes, STRIP_BYTES)
+                if larger.saves_memory() or (
+                    is_small and (is_worthwhile(larger) or not is_worthwhile(group))
+                ):
+                    return grown(larger)
+            return group
+
+        def is_worthwhile(group: Group) -> bool:
+            return group.saves_memory() or (not is_gpu and group.stays_in_cache())
+
         for op in [op for op in block.ops if isinstance(op, ContractOp)]:
-            if op in tried or not is_large(seed := op.results[0], is_gpu):
+            if not is_large(op.results[0], is_gpu) or not is_free(op):
                 continue
-            group = Group(seed)
-            # With named sizes, only a value that grows faster than the rest is sure to be large.
-            is_named = not isinstance(value_spec(seed).elements, int)
-            is_worthwhile = group.outweighs_the_rest(1 << 10 if is_named else 2)
-            is_free = tried.isdisjoint(group.members) and state.isdisjoint(
-                result for member in group.members for result in member.results
-            )
-            tried.update(group.members)
-            if not is_worthwhile or not is_free:
-                continue
-            if not group.is_convex(position) or not (cuts := group.cuts()):
+            if not (group := grouped(op.results[0])):
                 statistics.decline(self.name, op, "its readers need more than a strip at a time")
-                continue
-            group.narrow(cuts)
-            counts = [ceil_div(extent, granule) for _, extent, granule in cuts]
-            for member in group.members:
-                annotate(member, strip=position[op], strips=counts)
-            statistics.hit(self.name)
+            elif is_worthwhile(group := grown(group)):
+                group.narrow()
+                for member in group.members:
+                    annotate(member, strip=position[op], strips=group.counts)
+                statistics.hit(self.name)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
+from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, noted_int, value_spec
 from fluid.dialect.bodies import element_bytes
-from fluid.dialect.cpus import Cpu
+from fluid.dialect.cpus import CACHE_LINE, Cpu
 from fluid.dialect.estimates import eventual, typical
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
 from fluid.dialect.sizes import (
@@ -19,7 +20,7 @@ from fluid.dialect.sizes import (
     indicator,
 )
 from fluid.transforms import costs, gpu_tiles
-from fluid.transforms.costs import CACHE_LINE, DEPTH_BLOCK, L1_BYTES, LONG_DEPTH
+from fluid.transforms.costs import DEPTH_BLOCK, L1_BYTES, LONG_DEPTH
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
 
@@ -27,6 +28,7 @@ BLOCK_ROWS = 256
 BLOCK_BYTES = 256 << 10
 # Two units, each with a latency of four cycles.
 BUSY_SUMS = 8
+FEW_ROWS = 16
 
 
 def tile_nest(op: NestOp, cpu: Cpu) -> None:
@@ -34,10 +36,38 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
     annotate(op, lanes=(costs.vector_loop_last(op, lanes), lanes))
 
 
+def _flag(op: ContractOp) -> int:
+    """The operand that says whether the epilogue uses the sum at all, if there is one."""
+    select = op.body.args[0].get_user_of_unique_use()
+    if select is None or select.name != "arith.select" or select.operands[1] is not op.body.args[0]:
+        return 0
+    reads = zip(op.inputs, op.indexing.reads[op.factors :], strict=True)
+    is_flag = [
+        x is select.operands[0] and read == Access((0,) * len(read.strides)) for x, read in reads
+    ]
+    return op.factors + is_flag.index(True) if any(is_flag) else 0
+
+
+def _has_too_few_rows(op: ContractOp) -> bool:
+    """Such as one line of a small image, if the lines after it could share its right factor."""
+    domain, (lhs, rhs, *_) = op.indexing.domain, op.indexing.reads
+    if len(domain) < 4 or rhs.strides[-4] or lhs.strides[-2] or "borders" in op.attributes:
+        return False
+    if any(a.sections or a.reach or a.panels for a in op.indexing.accesses if a is not rhs):
+        return False
+    rows, columns, depth = costs.typical_domain(op)[-3:]
+    is_large = columns * depth * value_spec(op.operands[1]).dtype.itemsize > 2 * BLOCK_BYTES
+    return depth >= FEW_ROWS and (rows < FEW_ROWS or is_large)
+
+
 def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     op.indexing = op.indexing.collapse(range(len(op.indexing.domain) - 2))
+    if flag := _flag(op):
+        annotate(op, only_if=flag)
+    elif _has_too_few_rows(op):
+        op.indexing = op.indexing.chain(len(op.indexing.domain) - 3)
     *_, rows, columns, depth = op.indexing.domain
-    rhs = op.indexing.reads[1]
+    lhs, rhs = op.indexing.reads[:2]
     itemsize = value_spec(op.operands[0]).dtype.itemsize
     lanes = cpu.vector_bytes // itemsize
     annotate(op, lanes=(len(op.indexing.domain) - 2, lanes))
@@ -47,7 +77,17 @@ def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     # Interleaved tiles come in whole vectors of results, unless one has all the columns.
     vectors = vectors if vectors <= cpu.tile_vectors + (terms > 1) else max(cpu.tile_vectors, terms)
     height = min(cpu.tile_rows * cpu.tile_vectors // vectors, 16)
-    if costs.cycles(op) < costs.HEAVY_CYCLES:
+    if lhs.panels:
+        # Each row has a pointer of its own, and there are only so many registers for those.
+        height = min(height, 8)
+    if lhs.strides[-2]:
+        # Neighbouring windows share their loads, which stay in registers beside the sums.
+        vectors, height = (
+            1,
+            cpu.tile_rows * cpu.tile_vectors // (2 + (lhs.strides[-3] != lhs.strides[-1])),
+        )
+        height = ceil_div(highest(rows), ceil_div(highest(rows), height))
+    elif costs.cycles(op) < costs.HEAVY_CYCLES:
         # A power of two divides the row blocks that threads carry from kernel to kernel.
         height = 1 << int(math.log2(height))
     elif isinstance(rows, int):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fluid import functions, ufuncs
+from fluid import functions, random, ufuncs
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import attention as ops
 from fluid.dialect.spec import BOOL, DType
@@ -41,8 +41,11 @@ def _attend(
     if scale is None:
         scale = 1 / math.sqrt(math.prod(Tensor(q).shape[-1:]) or 1)
     settings: dict[str, Any] = {"scale": float(scale), "causal": bool(causal)}
-    if not dropout_p and not need_weights:
+    if not need_weights and isinstance(dropout_p, int | float) and not dropout_p:
         return Tensor(ops.attention(q, k, v, *masks, **settings)), None
+    if not need_weights and isinstance(dropout_p, int | float) and 0 < dropout_p <= 1:
+        operands = (random.fresh_state(), q, k, v, *masks)
+        return Tensor(ops.dropout_attention(*operands, ratio=float(dropout_p), **settings)), None
     ops.attention.infer([x.spec for x in (q, k, v, *masks)], settings)
     weights = dropout(Tensor(ops.attention_weights(q, k, *masks, **settings)), dropout_p)
     return weights @ Tensor(v), weights

@@ -12,7 +12,6 @@ extern "C" int fluid_open(fluid_pool *pool) {
     TRY(cudaMalloc(&pool->library_workspace, workspace_bytes));
     TRY_BLAS(cublasSetStream(handle, pool->stream));
     TRY_BLAS(cublasSetWorkspace(handle, pool->library_workspace, workspace_bytes));
-    TRY_BLAS(cublasSetMathMode(handle, FLUID_CUBLAS_MATH));
     return 0;
 }
 
@@ -28,17 +27,18 @@ template <typename T> struct matrices {
 };
 
 // BLAS is column-major, so a row-major A B is, to it, the transpose of B times that of A.
-template <typename T, typename Gemm>
-static int multiply(const fluid_pool *pool, Gemm gemm, matrices<T> a, matrices<T> b, T *c,
-                    int batch, int rows, int columns, int depth, int run) {
+template <typename T>
+static int multiply(const fluid_pool *pool, cudaDataType type, cublasComputeType_t precision,
+                    matrices<T> a, matrices<T> b, T *c, int batch, int rows, int columns, int depth,
+                    int run) {
     const bool b_is_upright = b.outer == 1, a_is_upright = a.depth == 1;
     const T one = 1, zero = 0;
     for (int k = 0; k < depth; k += run)
-        TRY_BLAS(gemm((cublasHandle_t)pool->library, b_is_upright ? CUBLAS_OP_N : CUBLAS_OP_T,
-                      a_is_upright ? CUBLAS_OP_N : CUBLAS_OP_T, columns, rows,
-                      depth - k < run ? depth - k : run, &one,
-                      b.data + k * b.depth, (int)(b_is_upright ? b.depth : b.outer), b.batch,
-                      a.data + k * a.depth, (int)(a_is_upright ? a.outer : a.depth), a.batch,
-                      k ? &one : &zero, c, columns, (int64_t)rows * columns, batch));
+        TRY_BLAS(cublasGemmStridedBatchedEx(
+            (cublasHandle_t)pool->library, b_is_upright ? CUBLAS_OP_N : CUBLAS_OP_T,
+            a_is_upright ? CUBLAS_OP_N : CUBLAS_OP_T, columns, rows, depth - k < run ? depth - k : run, &one,
+            b.data + k * b.depth, type, (int)(b_is_upright ? b.depth : b.outer), b.batch,
+            a.data + k * a.depth, type, (int)(a_is_upright ? a.outer : a.depth), a.batch,
+            k ? &one : &zero, c, type, columns, (int64_t)rows * columns, batch, precision, CUBLAS_GEMM_DEFAULT));
     return 0;
 }

@@ -11,6 +11,7 @@ from fluid.dialect.ops.scalar import (
     abs_,
     clamp,
     elementwise_max,
+    elementwise_min,
     erf,
     exp,
     expm1,
@@ -34,7 +35,7 @@ relu.gradient(lambda index, g, y, x: where(y <= 0, 0, g))
 
 @elementwise
 def relu6(x: Value) -> Value:
-    return clamp(x, 0, 6)
+    return elementwise_min(relu(x), 6)
 
 
 relu6.gradient(lambda index, g, y, x: where((y <= 0) | (y >= 6), 0, g))
@@ -133,7 +134,7 @@ def hard_sigmoid(x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
 @elementwise
 def hard_swish(x: Value) -> Value:
     common_dtype(x.spec, kinds="f")
-    return x * relu6(x + 3) / 6
+    return x * relu6(x + 3) * (1 / 6)
 
 
 def shifted(x: Value, axis: int) -> Value:
@@ -150,7 +151,7 @@ def total(x: Value, axis: int) -> Value:
 @composite
 def softmax(x: Value, *, axis: int = -1) -> Value:
     powers = exp(shifted(x, axis))
-    return powers / total(powers, axis)
+    return powers * (1 / total(powers, axis))
 
 
 softmax.gradient(lambda index, g, y, x, *, axis: y * (g - total(g * y, axis)))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from fluid.dialect.definition import Value, composite
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.activations import total
 from fluid.dialect.ops.constants import iota
+from fluid.dialect.ops.drawing import dropout
 from fluid.dialect.ops.linear import matmul
 from fluid.dialect.ops.reductions import reduce_max, sum_to
 from fluid.dialect.ops.scalar import equal, exp, where
@@ -55,6 +58,15 @@ def attention_weights(
     return _softmax(scores, scores)
 
 
+def _check(q: Value, k: Value, v: Value) -> None:
+    common_dtype(q.spec, k.spec, v.spec, kinds="f")
+    if min(q.rank, k.rank, v.rank) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ArgumentError(
+            "expected [..., queries, dim], [..., keys, dim] and [..., keys, value dim], "
+            f"but found {q.spec}, {k.spec} and {v.spec}"
+        )
+
+
 @composite
 def attention(
     q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float, causal: bool = False
@@ -64,20 +76,43 @@ def attention(
     A bool mask is true where a query may see a key. With `causal`, query `i` sees no key after
     key `i`. A query that sees no key gets zeros.
     """
-    common_dtype(q.spec, k.spec, v.spec, kinds="f")
-    if min(q.rank, k.rank, v.rank) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
-        raise ArgumentError(
-            "expected [..., queries, dim], [..., keys, dim] and [..., keys, value dim], "
-            f"but found {q.spec}, {k.spec} and {v.spec}"
-        )
+    _check(q, k, v)
     return matmul(attention_weights(q, k, mask, scale=scale, causal=causal), v)
+
+
+def _dropped(x: Value, state: Value, ratio: float, time: int = 0) -> Value:
+    return dropout(lambda: again(state, time=time), x, x.full(ratio))[0]
+
+
+@composite
+def dropout_attention(
+    state: Value,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    *,
+    ratio: float,
+    scale: float,
+    causal: bool = False,
+) -> Value:
+    """`attention` with a `ratio` of its weights dropped. `state` is as for `random_bits`."""
+    _check(q, k, v)
+    weights = attention_weights(q, k, mask, scale=scale, causal=causal)
+    return matmul(_dropped(weights, state, ratio), v)
 
 
 @attention.gradient
 def _attention_gradient(
-    index: int, g: Value, y: Value, *operands: Value, scale: float, causal: bool
+    index: int,
+    g: Value,
+    y: Value,
+    *operands: Value,
+    scale: float,
+    causal: bool,
+    drop: Callable[[Value, int], Value] = lambda x, time: x,
 ) -> Value:
-    (q, k, v, *mask), weighted = operands, g * y
+    (q, k, v, *mask), weighted, time = operands, g * y, 0
     scores = first = _scores(q, k, *mask, scale=scale, causal=causal)
     if not surely(MOST_KEPT_SCORES - product(scores.shape[-2:])):
         # A sum over keys needs the scores in strips of queries, and one over queries in strips of
@@ -86,11 +121,22 @@ def _attention_gradient(
         scores, g = _scores(q, k, *mask, scale=scale, causal=causal, time=time), again(g, time=time)
     weights = _softmax(scores, first)
     if index == 2:
-        return sum_to(matmul(weights, g, transpose_X=True), v.shape)
+        return sum_to(matmul(drop(weights, time), g, transpose_X=True), v.shape)
     # The softmax's sum over keys equals this one over the result. That leaves no reduction after
     # the product, so the rest can be its epilogue.
-    slopes = weights * (matmul(g, v, transpose_Y=True) - total(weighted, -1))
+    slopes = weights * (drop(matmul(g, v, transpose_Y=True), time) - total(weighted, -1))
     if index == 3:
         return sum_to(slopes, mask[0].shape)
     grad = matmul(slopes, q, transpose_X=True) if index else matmul(slopes, k)
     return sum_to(grad * scale, operands[index].shape)
+
+
+@dropout_attention.gradient
+def _dropout_attention_gradient(
+    index: int, g: Value, y: Value, state: Value, *operands: Value, ratio: float, **settings: Any
+) -> Any:
+    if y.shape[:-2] != broadcast(operands[0].shape[:-2], operands[1].shape[:-2]):
+        # The weights, and so their draws, are shared by several values.
+        return NotImplemented
+    settings["drop"] = lambda x, time: _dropped(x, state, ratio, time)
+    return _attention_gradient(index - 1, g, y, *operands, **settings)

@@ -39,7 +39,7 @@ def _check(x: Value, w: Value, groups: int, *pairs: Extents, is_transposed: bool
         raise ArgumentError("strides and dilations are pairs of positive numbers")
 
 
-def _grouped_windows(
+def grouped_windows(
     x: Value, w: Value, strides: Extents, paddings: Extents, dilations: Extents, groups: int
 ) -> Value:
     """[batch, group, 1, channel, height, width, window height, window width]"""
@@ -55,10 +55,10 @@ def _grouped_windows(
     return windows.reshape((x.shape[0], groups, 1, channels, *windows.shape[2:]))
 
 
-def _correlate(windows: Value, w: Value, borders: Extents = ()) -> Value:
+def correlate(windows: Value, w: Value, borders: Extents = (), pairs: bool = False) -> Value:
     (batch, groups, *_), (out, channels, *size) = windows.shape, w.spec.fixed_shape
     filters = w.reshape((1, groups, out // groups, channels, 1, 1, *size))
-    hints = {"interleave": channels >= MANY_CHANNELS, "borders": borders}
+    hints = {"interleave": channels >= MANY_CHANNELS, "borders": borders, "pairs": pairs}
     y = contract(windows, filters, dim=(6, 7, 3), **{k: v for k, v in hints.items() if v})
     return y.reshape((batch, out, *y.shape[3:]))
 
@@ -75,7 +75,7 @@ def conv2d(
 ) -> Value:
     """Cross-correlation with a filter shaped [out, in / groups, height, width]."""
     _check(x, w, groups, strides, dilations)
-    return _correlate(_grouped_windows(x, w, strides, paddings, dilations, groups), w)
+    return correlate(grouped_windows(x, w, strides, paddings, dilations, groups), w)
 
 
 def _filter_gradient(
@@ -89,7 +89,7 @@ def _filter_gradient(
 ) -> Value:
     batch, out, *size = g.shape
     g = g.reshape((batch, groups, out // groups, 1, *size, 1, 1))
-    windows = _grouped_windows(x, w, strides, paddings, dilations, groups)
+    windows = grouped_windows(x, w, strides, paddings, dilations, groups)
     return contract(windows, g, dim=(0, 4, 5)).reshape(w.shape)
 
 
@@ -172,8 +172,8 @@ def conv2d_transpose(
                 filters = narrow(filters, 5 + i, 1, taps[i])
                 image = narrow(image, 2 + i, 1, image.shape[2 + i])
         flat = filters.reshape((-1, inputs // groups, *filters.shape[5:]))
-        windows = _grouped_windows(image, flat, (1, 1), (0, 0), tuple(gaps), groups)
-        y = _correlate(windows, flat, tuple(zeros))
+        windows = grouped_windows(image, flat, (1, 1), (0, 0), tuple(gaps), groups)
+        y = correlate(windows, flat, tuple(zeros))
         y = y.reshape((batch, groups, len(rows), len(columns), outputs, *y.shape[2:]))
         return transpose(y, axis=(0, 1, 4, 5, 2, 6, 3))
 

@@ -10,6 +10,7 @@ import numpy as np
 from fluid.dialect.definition import Value, composite, primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import activations
+from fluid.dialect.ops.pairs import unpacked
 from fluid.dialect.ops.reductions import sum_to
 from fluid.dialect.ops.scalar import tanh
 from fluid.dialect.sizes import Shape, product
@@ -37,9 +38,20 @@ def as_matrices(x: Shape, y: Shape) -> tuple[Shape, Shape]:
     return (1, *x) if len(x) == 1 else x, (*y, 1) if len(y) == 1 else y
 
 
+def _check_pairs(x: Spec, pairs: bool) -> None:
+    if pairs and x.dtype != F32:
+        raise ArgumentError(f"pairs of bf16 lie in f32 elements, unlike those of {x}")
+
+
 @primitive
-def matmul(x: Spec, y: Spec, *, transpose_X: bool = False, transpose_Y: bool = False) -> Spec:
-    """NumPy's `matmul`. The flags swap an operand's last two axes; vectors ignore them."""
+def matmul(
+    x: Spec, y: Spec, *, transpose_X: bool = False, transpose_Y: bool = False, pairs: bool = False
+) -> Spec:
+    """NumPy's `matmul`. The flags swap an operand's last two axes; vectors ignore them.
+
+    With `pairs`, each element is from `pack_bf16`, and gives two terms.
+    """
+    _check_pairs(x, pairs)
     if not x.shape or not y.shape:
         raise ArgumentError(f"cannot multiply {x} by {y}: one is a scalar")
     *rows, depth = x.shape[-2:][:: -1 if transpose_X else 1]
@@ -51,7 +63,10 @@ def matmul(x: Spec, y: Spec, *, transpose_X: bool = False, transpose_Y: bool = F
 
 
 @matmul.meaning
-def _matmul(x: Array, y: Array, *, transpose_X: bool, transpose_Y: bool) -> Any:
+def _matmul(x: Array, y: Array, *, transpose_X: bool, transpose_Y: bool, pairs: bool) -> Any:
+    if pairs:
+        flags = {"transpose_X": transpose_X, "transpose_Y": transpose_Y, "pairs": False}
+        return sum(_matmul(a, b, **flags) for a, b in zip(unpacked(x), unpacked(y), strict=True))
     x = x.mT if transpose_X and x.ndim > 1 else x
     y = y.mT if transpose_Y and y.ndim > 1 else y
     if x.dtype == F32 and x.shape[-1] > LONGEST_F32_PRODUCT:
@@ -70,7 +85,13 @@ def _matrix(x: Value, row_dims: int) -> Value:
 
 @matmul.gradient
 def _matmul_gradient(
-    index: int, g: Value, _: Value, *operands: Value, transpose_X: bool, transpose_Y: bool
+    index: int,
+    g: Value,
+    _: Value,
+    *operands: Value,
+    transpose_X: bool,
+    transpose_Y: bool,
+    pairs: bool,
 ) -> Value:
     x, y = operands
     flip_x, flip_y = transpose_X and x.rank > 1, transpose_Y and y.rank > 1
@@ -96,6 +117,7 @@ def contract(
     dim: tuple[int, ...],
     interleave: bool = False,
     borders: tuple[int, ...] = (),
+    pairs: bool = False,
 ) -> Spec:
     """`reduce_sum(x * y, dim)` for operands of one rank, without ever holding `x * y`.
 
@@ -104,10 +126,12 @@ def contract(
 
     `borders` says that `x` holds windows of a padded image, whose zeros need not be multiplied.
     For each axis that numbers windows, it lists that axis and the zeros before and after.
+    `pairs` is as for `matmul`.
     """
     if len(x.shape) != len(y.shape):
         raise ArgumentError(f"{x} and {y} differ in rank")
     shape, axes = broadcast(x.shape, y.shape), axis_indices(dim, len(x.shape))
+    _check_pairs(x, pairs)
     if len(borders) % 3:
         raise ArgumentError(f"borders come in threes, unlike {list(borders)}")
     axis_indices(borders[::3], len(shape))
@@ -116,7 +140,10 @@ def contract(
 
 
 @contract.meaning
-def _contract(x: Array, y: Array, *, dim: tuple[int, ...], **_: Any) -> Any:
+def _contract(x: Array, y: Array, *, dim: tuple[int, ...], pairs: bool, **_: Any) -> Any:
+    if pairs:
+        halves = zip(unpacked(x), unpacked(y), strict=True)
+        return sum(_contract(a, b, dim=dim, pairs=False) for a, b in halves)
     shape, axes = np.broadcast_shapes(x.shape, y.shape), axis_indices(dim, x.ndim)
     is_long = x.dtype == F32 and math.prod(shape[axis] for axis in axes) > LONGEST_F32_PRODUCT
     terms: list[Any] = []

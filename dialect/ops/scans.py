@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from fluid.dialect.conditions import assume
 from fluid.dialect.definition import Definition, Value, composite
 from fluid.dialect.ops.constants import iota
 from fluid.dialect.ops.reductions import reduce_max, reduce_min
 from fluid.dialect.ops.scalar import equal, isnan, where
 from fluid.dialect.ops.views import concat, narrow
-from fluid.dialect.sizes import fixed
+from fluid.dialect.sizes import least
 from fluid.dialect.spec import I64, axis_index, common_dtype, position_dtype, with_dim
+
+LONGEST_NAMED_SCAN = 1 << 14
 
 
 def _first_extreme(reduce: Definition, x: Value, axis: int, keepdims: bool) -> Value:
@@ -40,14 +43,17 @@ def cumsum(x: Value, *, axis: int = -1, reverse: bool = False) -> Value:
     Each round doubles how many terms a sum holds, so rounding errors grow only with the logarithm.
     """
     common_dtype(x.spec, kinds="fi")
-    length, reach = fixed(x.shape[axis_index(axis, x.rank)]), 1
-    while reach < length:
+    length = x.shape[axis_index(axis, x.rank)]
+    # A round that reaches past a named size changes nothing.
+    longest = length if isinstance(length, int) else LONGEST_NAMED_SCAN
+    assume(longest - length)
+    for doublings in range(max(longest - 1, 0).bit_length()):
+        reach = least(length, 1 << doublings)
         sums = narrow(x, axis, 0, length - reach) + narrow(x, axis, reach, length)
         if reverse:
             x = concat(sums, narrow(x, axis, length - reach, length), axis=axis)
         else:
             x = concat(narrow(x, axis, 0, reach), sums, axis=axis)
-        reach *= 2
     return x
 
 

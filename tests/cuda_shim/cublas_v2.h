@@ -6,9 +6,13 @@
 
 enum cublasStatus_t { CUBLAS_STATUS_SUCCESS = 0, CUBLAS_STATUS_INVALID_VALUE = 7 };
 enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
-enum cublasMath_t { CUBLAS_DEFAULT_MATH = 0, CUBLAS_TF32_TENSOR_OP_MATH = 3 };
+enum cudaDataType { CUDA_R_32F, CUDA_R_64F };
+enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT = -1 };
+enum cublasComputeType_t {
+    CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F, CUBLAS_COMPUTE_32F_FAST_16BF, CUBLAS_COMPUTE_32F_FAST_TF32
+};
 
-typedef struct shim_blas { cudaStream_t stream; void *workspace; cublasMath_t math; } *cublasHandle_t;
+typedef struct shim_blas { cudaStream_t stream; void *workspace; } *cublasHandle_t;
 
 static cublasStatus_t cublasCreate(cublasHandle_t *handle) {
     return *handle = new shim_blas(), (cublasStatus_t)shim::planned_failure(__func__);
@@ -24,28 +28,28 @@ static cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
     return handle->workspace = workspace, CUBLAS_STATUS_SUCCESS;
 }
 
-static cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t math) {
-    return handle->math = math, CUBLAS_STATUS_SUCCESS;
-}
-
-// TF32 keeps ten bits of an f32's fraction.
-static double operand(double x, cublasMath_t) { return x; }
-static float operand(float x, cublasMath_t math) {
+// TF32 keeps ten bits of an f32's fraction, and bf16 seven.
+static double operand(double x, cublasComputeType_t) { return x; }
+static float operand(float x, cublasComputeType_t math) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof x);
-    if (math == CUBLAS_TF32_TENSOR_OP_MATH) bits &= ~0x1fffu;
+    if (math == CUBLAS_COMPUTE_32F_FAST_TF32) bits &= ~0x1fffu;
+    if (math == CUBLAS_COMPUTE_32F_FAST_16BF) bits &= ~0xffffu;
     return memcpy(&x, &bits, sizeof x), x;
 }
 
 template <typename T>
-static cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t flip_a, cublasOperation_t flip_b,
-                           int m, int n, int k, const T *alpha_pointer, const T *a, int lda,
-                           long long a_stride, const T *b, int ldb, long long b_stride,
-                           const T *beta_pointer, T *c, int ldc, long long c_stride, int batch) {
+static cublasStatus_t cublasGemmStridedBatchedEx(
+    cublasHandle_t handle, cublasOperation_t flip_a, cublasOperation_t flip_b, int m, int n, int k,
+    const T *alpha_pointer, const T *a, cudaDataType a_type, int lda, long long a_stride, const T *b,
+    cudaDataType b_type, int ldb, long long b_stride, const T *beta_pointer, T *c, cudaDataType c_type,
+    int ldc, long long c_stride, int batch, cublasComputeType_t math, cublasGemmAlgo_t) {
+    const cudaDataType type = sizeof(T) == 4 ? CUDA_R_32F : CUDA_R_64F;
+    if (a_type != type || b_type != type || c_type != type || (math == CUBLAS_COMPUTE_64F) != (type == CUDA_R_64F))
+        return CUBLAS_STATUS_INVALID_VALUE;
     if (lda < (flip_a ? k : m) || ldb < (flip_b ? n : k) || ldc < m || !handle->workspace)
         return CUBLAS_STATUS_INVALID_VALUE;
     const T alpha = *alpha_pointer, beta = *beta_pointer;
-    const cublasMath_t math = handle->math;
     handle->stream->add([=] {
         for (long long each = 0; each < batch; each++)
             for (long long column = 0; column < n; column++)
@@ -60,6 +64,3 @@ static cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t flip_a, cubl
     });
     return CUBLAS_STATUS_SUCCESS;
 }
-
-#define cublasSgemmStridedBatched gemm<float>
-#define cublasDgemmStridedBatched gemm<double>

@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 import torch.nn.functional as F
 
+from fluid.dialect.ops.hashing import random_bits
+
 from .case import LENGTH, ROW, case, in_torch, log_softmax, softmax
 
 
@@ -97,6 +99,12 @@ def attention():
     yield case("attention", "f", [*qkv, (3, 4)], lambda *x: oracle(*x, causal=True), **causal)
     yield case("attention", "f", [(2, 3, 2), (4, 2), (1, 4, 3), seen], oracle, scale=0.5)
     yield case("attention", "f", [(3, 2), (0, 2), (0, 3)], oracle, scale=0.5)
+
+    def dropping(state, q, k, v):
+        bits = random_bits.evaluate([state], {"shape": (2, 3, 4)})[0].view(np.uint32)
+        return oracle(q, k, np.eye(4)) * (bits >= 1 << 30) / 0.75 @ v
+
+    yield case("dropout_attention", "f", [np.array([5, 7]), *qkv], dropping, ratio=0.25, scale=0.5)
 
 
 def updates():

@@ -2,7 +2,7 @@
 
 // Each head's scores are made 64 queries at a time.
 // CHECK-LABEL: @attention
-// CHECK:       kernel.contract(%q, %q) over [64, 1024, 32] {{.*}} local = array<i64: 0>, strip = [[GROUP:[0-9]+]] : i64, strips = array<i64: 2, 16>} : tensor<1x64x1024xf32>
+// CHECK:       kernel.contract(%q, %q) over [64, 1024, 32] {{.*}} local = array<i64: 0>, strip = [[GROUP:[0-9]+]] : i64, strips = array<i64: 2, 16>} : tensor<65536xf32>
 // CHECK:       kernel.nest({{.*}} over [64, 1024] reduce [1] {{.*}} strip = [[GROUP]]
 // CHECK:       kernel.contract({{.*}} over [64, 32, 1024] {{.*}} strip = [[GROUP]] {{.*}} : tensor<2x1024x32xf32>
 func.func @attention(%q: tensor<2x1024x32xf32>) -> tensor<2x1024x32xf32> {

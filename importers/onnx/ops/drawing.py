@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from fluid.dialect.definition import Value
+from fluid.dialect.ops import drawing
 from fluid.dialect.ops.scalar import logical_not, where
 from fluid.dialect.spec import BOOL, Spec
 from fluid.importers.onnx.table import Ints, Node, converts
-from fluid.importers.operations import drawing
 from fluid.importers.operations.folding import Folding
 
 RANDOM_OPS = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli")

@@ -11,10 +11,10 @@ import numpy as np
 
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.ops import activations, reductions, scans, views
-from fluid.dialect.ops.positions import along, count_up, positions_of
+from fluid.dialect.ops.positions import positions_of
 from fluid.dialect.ops.scalar import abs_, equal, exp, isinf, log, log1p, sqrt, where
 from fluid.dialect.ops.windows import pad_last
-from fluid.dialect.sizes import Dim, Size
+from fluid.dialect.sizes import Dim
 from fluid.dialect.spec import BOOL, F64, I64, DType, axis_index, axis_indices
 from fluid.importers.onnx.ops.shapes import flatten
 from fluid.importers.onnx.table import Ints, Node, converts
@@ -132,12 +132,6 @@ _add_softmax("Hardmax", _hardmax)
 @converts("CumSum")
 def running_sums(x: Value, axis: int, *, exclusive: Literal[0, 1], reverse: int) -> Value:
     axis = axis_index(axis, x.rank)
-    if isinstance(x.shape[axis], Size) and x.dtype.kind == "i":
-        # Text encoders number their tokens so. `cumsum` would fix the length of the text.
-        terms = x.reshape((*x.shape[:axis], 1, *x.shape[axis:]))
-        own = along(count_up(x, x.shape[axis]), axis, terms.rank)
-        before = (own - positions_of(terms, axis + 1)) * (-1 if reverse else 1)
-        return reductions.reduce_sum(where(before >= exclusive, terms, 0), dim=(axis + 1,))
     sums = scans.cumsum(x, axis=axis, reverse=bool(reverse))
     shift = (-1, 1) if reverse else (1, -1)
     return pad_last(sums, shift + (0, 0) * (x.rank - axis - 1)) if exclusive else sums

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Literal
 
 from fluid.dialect.definition import Value
-from fluid.dialect.ops import linear, norms, summation
+from fluid.dialect.ops import drawing, linear, norms, summation
 from fluid.dialect.ops.positions import along
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.scalar import elementwise_pow, where
 from fluid.dialect.ops.windows import pad_last, unfold
 from fluid.dialect.sizes import Shape, fixed, product
 from fluid.dialect.spec import Spec
-from fluid.importers.operations import drawing
 from fluid.importers.paddle.ops.images import Layout, channel_axis
 from fluid.importers.paddle.table import Context, converts
 

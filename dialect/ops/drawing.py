@@ -1,4 +1,4 @@
-"""Random numbers. Each draw takes a fresh `state`, which is `Scope.random_state` or like it."""
+"""Random numbers. Each draw takes a fresh `state`, the operand of `random_bits`."""
 
 from __future__ import annotations
 
