@@ -22,6 +22,7 @@ import numpy as np
 from fluid.bytecode import Mentions, all_names, mentions
 from fluid.dialect.spec import Array
 from fluid.parameter import Parameter
+from fluid.premises import Premises
 from fluid.structure import MAX_DEPTH
 from fluid.tensors import Tensor
 from fluid.watched import Watched, is_traced
@@ -82,15 +83,12 @@ def _package(thing: object) -> str:
     return (getattr(thing, "__module__", None) or "").partition(".")[0]
 
 
-class Assumptions:
-    """`conditions` are Python expressions over `namespace`, to check on every call.
-
-    `still_hold` covers modules and optimizers, and needs checking only after one has changed.
-    """
+class Assumptions(Premises):
+    """The premises of a trace, found by following what its code can reach from `roots`."""
 
     def __init__(self, roots: Iterable[object], borrowed: list[Array]) -> None:
-        self.namespace: dict[str, Any] = {"same": same, "holds": holds, "MISSING": MISSING}
-        self.conditions: dict[str, None] = {}
+        super().__init__()
+        self.namespace |= {"same": same, "holds": holds, "MISSING": MISSING}
         self._seen: dict[int, object] = {}
         self._mentions = Mentions()
         # What fluid's own methods read, which can only be an attribute of a module or optimizer.
@@ -119,10 +117,6 @@ class Assumptions:
 
     def hold_for_one_call(self) -> None:
         self.conditions[f"next({self.constant(iter([True]))}, False)"] = None
-
-    def constant(self, value: object) -> str:
-        self.namespace[name := f"c{id(value):x}"] = value
-        return name
 
     def expect(self, expression: str, value: object, name: str) -> None:
         expected = self.constant(value)

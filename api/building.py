@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -26,7 +26,8 @@ from fluid.dialect.signature import Signature, entry_function, functions
 from fluid.dialect.syntax import context
 from fluid.options import Options
 from fluid.runtime.cache import Entry, cache_key, cached
-from fluid.runtime.executable import Executable, Slot, to_plain
+from fluid.runtime.executable import Executable, Slot, Storages, to_plain
+from fluid.runtime.precomputing import with_constants
 from fluid.runtime.storage import Storage
 from fluid.targets import CpuTarget, Target
 from fluid.tracer import Program
@@ -94,35 +95,16 @@ def _names(function: FuncOp, note: str) -> tuple[str, ...]:
     return READERS["tuple[str, ...]"](listed) if listed != to_attribute([]) else ()
 
 
-def planned(module: ModuleOp, storages: Mapping[str, Storage], options: Options) -> FuncOp:
-    """A copy of the entry function after every pass, in a module of its own."""
-    # A warm start never loads the passes.
-    from fluid.transforms.pipeline import pipeline
-
-    function = entry_function(module).clone()
-    module, ctx, signature = ModuleOp([function]), context(), Signature(function)
-    for persistable in signature.persistables:
-        storage = storages[persistable.name]
-        persistable.keeps = tuple(sorted(storage.keeps))
-        persistable.is_constant = storage.is_constant
-    signature.write()
-    options.target.machine().mark(function)
-    for each in pipeline(options.passes):
-        each.apply(ctx, module)
-    return function
-
-
 def _compile(
-    module: ModuleOp, storages: Mapping[str, Storage], options: Options, folder: Path
+    function: FuncOp, storages: Mapping[str, Storage], target: Target, folder: Path
 ) -> Entry:
-    function = planned(module, storages, options)
     parent = function.parent_op()
     assert isinstance(parent, ModuleOp)
     once = next((other for other in functions(parent) if other is not function), None)
     derived = _names(once, "fluid.gives") if once else ()
     numbers = {name: number for number, name in enumerate(storages)}
     numbers |= {name: len(storages) + number for number, name in enumerate(derived)}
-    entry = _entry(function, numbers, options.target, folder)
+    entry = _entry(function, numbers, target, folder)
     if once:
         built = _entry(once, {}, CpuTarget(host_cpu(), 1), folder)
         entry.description["precomputation"] = {
@@ -134,14 +116,39 @@ def _compile(
     return entry
 
 
-_loaded: WeakValueDictionary[str, Executable] = WeakValueDictionary()
+@dataclass(frozen=True)
+class Build:
+    """The code of a program that is at hand."""
 
+    program: Program
+    options: Options
 
-def build(program: Program, options: Options) -> Executable:
-    key = cache_key(options.target.compiler(), _fingerprint(program), options)
-    if (executable := _loaded.get(key)) is None:
-        module, storages = program.module, program.persistables
-        with options.target.meanwhile():
-            entry = cached(key, lambda folder: _compile(module, storages, options, folder))
-        executable = _loaded[key] = options.target.load(entry)
-    return executable
+    def load(self) -> tuple[Executable, Storages]:
+        target, storages = self.options.target, self.program.persistables
+        key = cache_key(target.compiler(), _fingerprint(self.program), self.options)
+
+        def entry() -> Entry:
+            with target.meanwhile():
+                return cached(
+                    key, lambda folder: _compile(self.planned(), storages, target, folder)
+                )
+
+        executable = self.options.load(key, entry)
+        return executable, with_constants(executable, list(storages.values()))
+
+    def planned(self) -> FuncOp:
+        """A copy of the entry function after every pass, in a module of its own."""
+        # A warm start never loads the passes.
+        from fluid.transforms.pipeline import pipeline
+
+        function = entry_function(self.program.module).clone()
+        module, ctx, signature = ModuleOp([function]), context(), Signature(function)
+        for persistable in signature.persistables:
+            storage = self.program.persistables[persistable.name]
+            persistable.keeps = tuple(sorted(storage.keeps))
+            persistable.is_constant = storage.is_constant
+        signature.write()
+        self.options.target.machine().mark(function)
+        for each in pipeline(self.options.passes):
+            each.apply(ctx, module)
+        return function

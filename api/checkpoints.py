@@ -15,10 +15,10 @@ from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.nn.module import Module
 from fluid.optim import SGD, Adam, AdamW, Group, Optimizer, _checked
 from fluid.parameter import Buffer, Parameter
+from fluid.recorder import RECORDER
 from fluid.runtime.storage import LOCK
 from fluid.schedules import LRScheduler
 from fluid.structure import MAX_DEPTH
-from fluid.tape import RECORDER
 from fluid.tensors import Tensor
 
 Models: TypeAlias = Module | Sequence[Module | Parameter] | Mapping[str, Module | Parameter]

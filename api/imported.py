@@ -7,20 +7,22 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from fluid import ports
 from fluid.arrays import as_array
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.constants import MAX_LITERAL_ELEMENTS
-from fluid.dialect.spec import Array, spec_of
+from fluid.dialect.spec import Array, DType, spec_of
 from fluid.importers.model import Model, Port, Weight
 from fluid.nn.module import Module
 from fluid.parameter import Buffer, Parameter
 from fluid.randomness import STATE
 from fluid.reading import given_persistables
+from fluid.recorder import RECORDER
 from fluid.runtime.constants import Constant, set_aside
 from fluid.runtime.storage import LOCK
-from fluid.tape import RECORDER
 from fluid.tensors import Tensor, TensorLike, tensor
 
 
@@ -81,9 +83,25 @@ class _Scope:
         return state.node
 
 
+def converted(name: str, data: TensorLike, dtype: DType) -> Tensor:
+    """As `ports.converted_array`, but a tensor keeps its history, and a trace rereads arrays."""
+    wide = ports.widened(dtype)
+    try:
+        if isinstance(data, Tensor | np.ndarray) and data.dtype.kind in "biuf":
+            # A trace has no values to check, and no types narrower than fluid's own.
+            is_traced = isinstance(data, Tensor) and RECORDER.get()
+            if wide.kind == "f" or np.can_cast(data.dtype, wide if is_traced else dtype):
+                return tensor(data, wide)
+            if is_traced:
+                raise ArgumentError(f"expected {dtype} data, but found {data.dtype}; use astype")
+    except ArgumentError as error:
+        raise ArgumentError(f"argument {name}: {error}") from None
+    return tensor(ports.converted_array(name, data, dtype))
+
+
 def _input(name: str, port: Port, data: TensorLike) -> Value | Array:
     if not port.is_static:
-        return ports.converted(name, data, port.dtype).node
+        return converted(name, data, port.dtype).node
     if isinstance(data, Tensor) and RECORDER.get():
         raise ArgumentError(
             f"argument {name} decides a shape, so it cannot be a traced tensor; pass a list"

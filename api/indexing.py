@@ -14,7 +14,8 @@ from fluid.dialect.ops import views
 from fluid.dialect.ops.positions import checked, take_unchecked
 from fluid.dialect.sizes import Dim, Shape, ceil_div, fixed, product
 from fluid.dialect.spec import BOOL, broadcast, position_dtype
-from fluid.tape import RECORDER, Node
+from fluid.recorder import RECORDER
+from fluid.tape import Node
 from fluid.traced_sizes import as_dim, traced
 
 

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -16,19 +16,21 @@ from fluid.assumptions import Assumptions
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.sizes import Shape
 from fluid.dialect.spec import F64, Spec
+from fluid.family import Traced
 from fluid.naming import Shapes
 from fluid.native_function import NativeFunction
 from fluid.options import Options
 from fluid.parameter import Parameter
+from fluid.recorder import RECORDER
 from fluid.runtime.dlpack import is_on_device
 from fluid.runtime.executable import OnDevice
 from fluid.runtime.storage import Borrowed
 from fluid.structure import flatten, unflatten
-from fluid.tape import RECORDER, Node
+from fluid.tape import Node
 from fluid.tensors import Tensor, tensor
 from fluid.traced_sizes import Guards, pin
 from fluid.tracer import Program, Trace
-from fluid.variant import Fixed, Leaf, Traced, Variant
+from fluid.variant import Convention, Fixed, Leaf, Variant
 from fluid.watched import is_traced
 
 PREFIXES = ("feed_", "fetch_", "t_")
@@ -95,6 +97,13 @@ class Call:
                     raise ArgumentError(f"argument {label}: {error}") from None
             self.kinds[label] = kind
             self.values.append(value)
+
+    @staticmethod
+    def of_feeds(feeds: Mapping[str, Leaf]) -> Call:
+        """One to trace, with these arguments by position."""
+        call = Call([], (), {})
+        call.args, call.kinds = (None,) * len(feeds), dict(feeds)
+        return call
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -167,6 +176,27 @@ def trace(
     return program
 
 
+def traced(function: Callable[..., Any], call: Call, guards: Guards) -> Traced:
+    program, results, recording = call.trace(function, PREFIXES, guards)
+    repeats = True
+    if recording.left_tensors or recording.changes:
+        # What the function left behind may matter to its next call, so that is rehearsed.
+        # Keeping an activation is harmless. Reading it again is not, and raises.
+        next_program, _, rehearsal = call.trace(function, PREFIXES, guards)
+        rehearsal.changes.undo()
+        repeats = not recording.changes or str(next_program) == str(program)
+    forward_pass = object()
+    for key, (owner, *_) in recording.captured.items():
+        if isinstance(owner, Parameter) and key not in recording.assigned:
+            owner.forward_pass = forward_pass
+    fixed = [kind.value for kind in call.kinds.values() if isinstance(kind, Fixed)]
+    borrowed = [s.array for s in program.persistables.values() if isinstance(s, Borrowed)]
+    assumptions = Assumptions([function, *fixed, *recording.participants.values()], borrowed)
+    if not repeats:
+        assumptions.hold_for_one_call()
+    return Traced(program, Convention(call.kinds, *results, assumptions))
+
+
 class Jitted(NativeFunction):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         if not callable(function):
@@ -190,30 +220,9 @@ class Jitted(NativeFunction):
     def _variant(self, call: Call) -> Variant:
         family = self._family(call.reshaped((0,) * len(shape) for shape in call.shapes).key)
         return family.variant(
-            call.shapes, lambda pattern, guards: self._trace(call.reshaped(pattern.shapes), guards)
+            call.shapes,
+            lambda pattern, guards: traced(self._function, call.reshaped(pattern.shapes), guards),
         )
-
-    def _trace(self, call: Call, guards: Guards) -> Traced:
-        program, results, recording = call.trace(self._function, PREFIXES, guards)
-        repeats = True
-        if recording.left_tensors or recording.changes:
-            # What the function left behind may matter to its next call, so that is rehearsed.
-            # Keeping an activation is harmless. Reading it again is not, and raises.
-            next_program, _, rehearsal = call.trace(self._function, PREFIXES, guards)
-            rehearsal.changes.undo()
-            repeats = not recording.changes or str(next_program) == str(program)
-        forward_pass = object()
-        for key, (owner, *_) in recording.captured.items():
-            if isinstance(owner, Parameter) and key not in recording.assigned:
-                owner.forward_pass = forward_pass
-        fixed = [kind.value for kind in call.kinds.values() if isinstance(kind, Fixed)]
-        borrowed = [s.array for s in program.persistables.values() if isinstance(s, Borrowed)]
-        assumptions = Assumptions(
-            [self._function, *fixed, *recording.participants.values()], borrowed
-        )
-        if not repeats:
-            assumptions.hold_for_one_call()
-        return Traced(program, call.kinds, *results, assumptions)
 
 
 @overload

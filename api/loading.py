@@ -9,16 +9,16 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from fluid import archive, randomness, tape
+from fluid.compiling import model_graph
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.syntax import parse
 from fluid.feeds import Feeds
-from fluid.imported import Imported, variable
+from fluid.imported import Imported, converted, variable
 from fluid.importers.files import read_model
 from fluid.nn.module import Module
 from fluid.parameter import Parameter
-from fluid.ports import converted
-from fluid.reading import model_graph, read_program
+from fluid.reading import read_program
 from fluid.tensors import Tensor, TensorLike
 from fluid.tracer import Program
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, combinations
+from itertools import chain, combinations, zip_longest
 from typing import NamedTuple, TypeAlias
 
 from fluid.dialect.sizes import Dim, Shape, Size, product, substitute
@@ -11,6 +11,8 @@ from fluid.dialect.sizes import Dim, Shape, Size, product, substitute
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 # One dimension's value in each call so far.
 History: TypeAlias = tuple[int, ...]
+# For each argument, the axes to name even though they have not changed yet.
+OpenAxes: TypeAlias = Sequence[Collection[int]]
 
 # Code for named sizes is tuned for the largest seen, and for no less than this.
 LEAST_TYPICAL = 32
@@ -58,7 +60,12 @@ def _related(history: History, known: Sequence[tuple[Dim, History]]) -> Dim | No
 
 
 def _pattern(
-    calls: Sequence[Shapes], *, within: bool = False, least: int = 1, multiple: int = 1
+    calls: Sequence[Shapes],
+    open_axes: OpenAxes,
+    *,
+    within: bool = False,
+    least: int = 1,
+    multiple: int = 1,
 ) -> Pattern:
     """Sizes are stated in those of other arguments where they can be, or also `within` one."""
     shapes: list[list[Dim]] = [list(shape) for shape in calls[-1]]
@@ -66,9 +73,9 @@ def _pattern(
         {
             axis: history
             for axis, history in enumerate(zip(*seen, strict=True))
-            if len(set(history)) > 1 and history[-1] >= least
+            if (len(set(history)) > 1 or axis in opened) and history[-1] >= least
         }
-        for seen in zip(*calls, strict=True)
+        for seen, opened in zip_longest(zip(*calls, strict=True), open_axes, fillvalue=())
     ]
     values: dict[str, int] = {}
     typical: dict[str, int] = {}
@@ -82,8 +89,10 @@ def _pattern(
         for axis, history in changed[index].items():
             usable = [
                 (dim, theirs)
-                for owner, _, dim, theirs in sorted(known, key=lambda each: each[1] != axis)
-                if within or owner != index
+                for owner, along, dim, theirs in sorted(known, key=lambda each: each[1] != axis)
+                if (within or owner != index)
+                # Any two sizes that have not changed would seem to be related.
+                and (len(set(theirs)) > 1 or (along, theirs) == (axis, history))
             ]
             if (dim := _related(history, usable)) is None:
                 name, factor = (
@@ -91,18 +100,21 @@ def _pattern(
                     1 if history[-1] % multiple or not axis else multiple,
                 )
                 largest = 1 << (max(*history, LEAST_TYPICAL) - 1).bit_length()
+                largest = largest if len(set(history)) > 1 else history[-1]
                 values[name], typical[name] = history[-1] // factor, max(largest // factor, 1)
                 known.append((index, axis, dim := factor * Size.named(name), history))
             shapes[index][axis] = dim
     return Pattern(tuple(map(tuple, shapes)), values, typical)
 
 
-def patterns(calls: Sequence[Shapes]) -> Iterator[Pattern]:
+def patterns(calls: Sequence[Shapes], open_axes: OpenAxes = ()) -> Iterator[Pattern]:
     """What to try for the last call, most general first. The last has no names."""
-    yield _pattern(calls)
-    yield _pattern(calls, within=True)
-    # A size of 1 may be there to broadcast.
-    yield _pattern(calls, least=2)
-    for multiple in MULTIPLES:
-        yield _pattern(calls, multiple=multiple)
+    for opened in [open_axes, ()] if any(open_axes) and len(set(calls)) > 1 else [()]:
+        yield _pattern(calls, opened)
+        yield _pattern(calls, opened, within=True)
+        if not opened:
+            # A size of 1 may be there to broadcast.
+            yield _pattern(calls, opened, least=2)
+        for multiple in MULTIPLES:
+            yield _pattern(calls, opened, multiple=multiple)
     yield Pattern(calls[-1], {}, {})

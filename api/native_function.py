@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fluid.dialect.errors import ArgumentError
-from fluid.family import Family
 from fluid.options import Options
+from fluid.recorder import RECORDER
 from fluid.runtime.executable import Stats
 from fluid.runtime.storage import LOCK
-from fluid.tape import RECORDER
 from fluid.variant import MISS, Variant
+
+if TYPE_CHECKING:
+    from fluid.family import Family
 
 # The least recently used are dropped. They come back from the disk cache.
 MAX_SIGNATURES = 128
@@ -64,6 +66,9 @@ class NativeFunction(ABC):
         return variant
 
     def _family(self, key: object) -> Family:
+        # A cached model never traces.
+        from fluid.family import Family
+
         self._families[key] = family = self._families.pop(key, None) or Family(self.options)
         if len(self._families) > MAX_SIGNATURES:
             del self._families[next(iter(self._families))]

@@ -11,7 +11,8 @@ import numpy as np
 from fluid.caller import user_line
 from fluid.dialect.errors import TraceError
 from fluid.dialect.spec import F32, F64
-from fluid.tape import RECORDER, Node
+from fluid.recorder import RECORDER
+from fluid.tape import Node
 
 # Filled where the counterparts are defined.
 COUNTERPARTS: dict[Callable[..., Any], Callable[..., Any]] = {}

@@ -16,7 +16,7 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import optimizers as ops
 from fluid.dialect.spec import Array
 from fluid.parameter import Buffer, Parameter, load, unique_name
-from fluid.tape import RECORDER
+from fluid.recorder import RECORDER
 from fluid.tensors import Tensor, TensorLike, tensor
 from fluid.watched import Watched
 

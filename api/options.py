@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from fluid.dialect.errors import ArgumentError
+from fluid.runtime.cache import Entry
+from fluid.runtime.executable import Executable
 from fluid.targets import Target, target_named
 from fluid.transforms.optional import OPTIONAL_PASSES
+
+_loaded: WeakValueDictionary[str, Executable] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -26,3 +31,10 @@ class Options:
                 f"{unknown[0]!r} is not one of the optional passes: {', '.join(OPTIONAL_PASSES)}"
             )
         return Options(target_named(target, threads, precision), chosen)
+
+    def load(self, key: str, entry: Callable[[], Entry]) -> Executable:
+        """The cache entry under `key`, which a process loads only once."""
+        if (executable := _loaded.get(key)) is None:
+            executable = _loaded[key] = self.target.load(entry())
+            executable.key = key
+        return executable

@@ -13,8 +13,9 @@ import numpy as np
 from fluid import hints
 from fluid.arrays import as_array
 from fluid.dialect.errors import ArgumentError
+from fluid.recorder import RECORDER
 from fluid.runtime.storage import Storage
-from fluid.tape import RECORDER, Node, Step
+from fluid.tape import Node, Step
 from fluid.tensors import Tensor, TensorLike, apply_ufunc, tensor
 from fluid.watched import Watched
 

@@ -12,8 +12,6 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.sizes import Dim, fixed
 from fluid.dialect.spec import F32, Array, DType, Spec
 from fluid.importers.model import Port
-from fluid.tape import RECORDER
-from fluid.tensors import Tensor, TensorLike, tensor
 
 
 def named(ports: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -42,22 +40,6 @@ def converted_array(name: str, data: Any, dtype: DType) -> Array:
         return as_array(as_array(array, dtype) if dtype.kind in "iu" else array, widened(dtype))
     except ArgumentError as error:
         raise ArgumentError(f"argument {name}: {error}") from None
-
-
-def converted(name: str, data: TensorLike, dtype: DType) -> Tensor:
-    """As `converted_array`, but it keeps a tensor's history, and a trace reads an array afresh."""
-    wide = widened(dtype)
-    try:
-        if isinstance(data, Tensor | np.ndarray) and data.dtype.kind in "biuf":
-            # A trace has no values to check, and no types narrower than fluid's own.
-            is_traced = isinstance(data, Tensor) and RECORDER.get()
-            if wide.kind == "f" or np.can_cast(data.dtype, wide if is_traced else dtype):
-                return tensor(data, wide)
-            if is_traced:
-                raise ArgumentError(f"expected {dtype} data, but found {data.dtype}; use astype")
-    except ArgumentError as error:
-        raise ArgumentError(f"argument {name}: {error}") from None
-    return tensor(converted_array(name, data, dtype))
 
 
 def _differ(first: Dim, second: Dim) -> bool:

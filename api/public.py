@@ -13,6 +13,7 @@ from fluid.jitting import trace as trace
 from fluid.loading import load as load
 from fluid.padding import pad as pad
 from fluid.parameter import Parameter as Parameter
+from fluid.profiling import profile as profile
 from fluid.randomness import seed as seed
 from fluid.runtime.dlpack import DeviceArray as DeviceArray
 from fluid.scattering import index_add as index_add

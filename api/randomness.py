@@ -4,7 +4,7 @@ import numpy as np
 
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.parameter import Parameter
-from fluid.tape import RECORDER
+from fluid.recorder import RECORDER
 
 _generator = np.random.default_rng()
 

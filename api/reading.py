@@ -17,17 +17,9 @@ from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, ProgramError
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Spec, spec_of
-from fluid.importers.files import graph_file
 from fluid.parameter import Parameter
 from fluid.runtime.storage import Storage
 from fluid.tracer import ROLES, Program, role_of
-
-
-def model_graph(source: object) -> Path | None:
-    """The graph file, if `source` is a path to another framework's model."""
-    if not isinstance(source, str | os.PathLike) or "\n" in str(source) or source == "":
-        return None
-    return None if archive.is_archive(source) else graph_file(Path(source))
 
 
 def given_persistables(persistables: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import numpy as np
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array
 from fluid.parameter import Buffer, Parameter, load, unique_name
-from fluid.tape import RECORDER
+from fluid.recorder import RECORDER
 from fluid.tensors import Tensor, tensor
 from fluid.watched import Watched
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,6 +12,7 @@ from fluid.dialect.definition import Definition, Settings, Value
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.ops.views import reshape
 from fluid.dialect.spec import Array, Spec, spec_of
+from fluid.recorder import RECORDER
 
 
 class Recorder(Protocol):
@@ -25,7 +25,6 @@ class Recorder(Protocol):
     ) -> Sequence[Any]: ...
 
 
-RECORDER: ContextVar[Any] = ContextVar("recorder", default=None)
 _order = itertools.count()
 
 

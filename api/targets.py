@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from xdsl.dialects.func import FuncOp
-
 from fluid.dialect.cpus import Cpu, host_cpu
 from fluid.dialect.errors import ArgumentError
 from fluid.runtime import cuda_toolkit
@@ -22,6 +20,8 @@ from fluid.runtime.threads import available_threads, thread_count
 from fluid.runtime.toolchain import build_library, c_compiler
 
 if TYPE_CHECKING:  # A warm start never loads the passes or the emitters.
+    from xdsl.dialects.func import FuncOp
+
     from fluid.transforms.function_pass import Machine
 
 

@@ -29,7 +29,8 @@ from fluid.dialect.spec import (
     position_dtype,
 )
 from fluid.indexing import index_value
-from fluid.tape import RECORDER, Node
+from fluid.recorder import RECORDER
+from fluid.tape import Node
 from fluid.traced_sizes import as_dim, is_traced_size, traced
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"

@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from fluid.dialect.errors import TraceError
 from fluid.dialect.operation import conditions_of
 from fluid.dialect.sizes import Dim, NeedsFixedSize, Size, substitute, surely
-from fluid.tape import RECORDER
+from fluid.recorder import RECORDER
 
 
 class Guards:
@@ -25,10 +25,13 @@ class Guards:
         # Code needed these as plain numbers, so the trace must be made again with them fixed.
         self.pinned: set[str] = set()
 
+    @property
+    def conditions(self) -> list[Dim]:
+        """None of these may be negative."""
+        return sorted([*self.not_negative, *(dim * dim - 1 for dim in self.not_zero)], key=str)
+
     def hold(self, values: Mapping[str, int]) -> bool:
-        return all(substitute(dim, values) >= 0 for dim in self.not_negative) and all(
-            substitute(dim, values) for dim in self.not_zero
-        )
+        return all(substitute(dim, values) >= 0 for dim in self.conditions)
 
     def pin(self, dim: Dim) -> int:
         self.pinned |= dim.names if isinstance(dim, Size) else set()

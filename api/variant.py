@@ -5,26 +5,22 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Hashable, Sequence
-from types import CodeType
-from typing import Any, NamedTuple, NoReturn
+from types import CodeType, MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
-from xdsl.dialects.func import FuncOp
 
-from fluid.assumptions import Assumptions
-from fluid.building import build, planned
-from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import IndexRangeError, OutOfMemoryError
-from fluid.dialect.signature import Signature, entry_function
-from fluid.dialect.sizes import NAME, substitute
+from fluid.dialect.sizes import NAME, Dim, substitute
 from fluid.dialect.spec import Spec
-from fluid.options import Options
+from fluid.premises import Premises
 from fluid.runtime.dlpack import DeviceArray
-from fluid.runtime.executable import Executable, OnDevice, Sizes
-from fluid.runtime.precomputing import with_constants
+from fluid.runtime.executable import Executable, OnDevice, Sizes, Storages
 from fluid.runtime.storage import EPOCH, LOCK, Borrowed
 from fluid.structure import unflatten
-from fluid.tracer import Program
+
+if TYPE_CHECKING:
+    from xdsl.dialects.func import FuncOp
 
 # What `run` gives when the variant does not suit the call, or must be brought up to date first.
 MISS = object()
@@ -79,43 +75,53 @@ def _sized(spec: Spec, sizes: Sizes) -> Spec:
     return Spec(tuple(substitute(dim, sizes) for dim in spec.shape), spec.dtype)
 
 
-class Traced(NamedTuple):
-    """A program, and how it stands to the Python call that it was made for."""
+class Convention(NamedTuple):
+    """How a program stands to the Python call that it was made for."""
 
-    program: Program
     arguments: dict[str, Leaf]
     outline: Hashable
     results: Sequence[Leaf]
-    assumptions: Assumptions
+    premises: Premises
+    # The named sizes that it is tuned for, and what must not be negative for its trace to hold.
+    typical: Sizes = MappingProxyType({})
+    conditions: Sequence[Dim] = ()
+
+
+def outline_of(results: Sequence[object]) -> Hashable:
+    """For one result alone, or a tuple of several."""
+    return None if len(results) == 1 else (tuple, tuple(enumerate([None] * len(results))))
+
+
+class Code(Protocol):
+    """Where a variant's executable comes from."""
+
+    def load(self) -> tuple[Executable, Storages]:
+        """An executable that suits the storages as they have settled."""
+
+    def planned(self) -> FuncOp: ...
 
 
 class Variant:
     """`sizes` has the values of the program's named sizes."""
 
-    def __init__(self, traced: Traced, options: Options, sizes: Sizes) -> None:
-        self.program, self.options, self.assumptions = traced.program, options, traced.assumptions
-        self.storages = list(self.program.persistables.values())
-        self._feeds = {
+    def __init__(self, code: Code, convention: Convention, sizes: Sizes) -> None:
+        self._origin, self.convention, self.premises = code, convention, convention.premises
+        self.feeds = {
             label: leaf if isinstance(leaf, Spec | OnDevice) else None
-            for label, leaf in traced.arguments.items()
+            for label, leaf in convention.arguments.items()
             if not isinstance(leaf, Fixed)
         }
-        self.is_on_device = any(isinstance(feed, OnDevice) for feed in self._feeds.values())
-        signature = Signature(entry_function(self.program.module))
-        self._fetches = list(map(value_spec, signature.fetches))
+        self.is_on_device = any(isinstance(feed, OnDevice) for feed in self.feeds.values())
+        self.results = [leaf for leaf in convention.results if isinstance(leaf, Spec)]
+        executable, self.storages = code.load()
         self._code = self._write_run(
-            list(traced.arguments.values()), traced.outline, traced.results
+            list(convention.arguments.values()), convention.outline, convention.results
         )
-        self._start(self._build(), sizes)
-
-    def _build(self) -> Executable:
-        executable = build(self.program, self.options)
-        self.storages = with_constants(executable, list(self.program.persistables.values()))
-        return executable
+        self._start(executable, sizes)
 
     def planned(self) -> FuncOp:
         """What its code was emitted from. This runs the passes again."""
-        return planned(self.program.module, self.program.persistables, self.options)
+        return self._origin.planned()
 
     def resized(self, sizes: Sizes) -> Variant | None:
         """The same code for other values of the named sizes, if it holds for them."""
@@ -126,9 +132,9 @@ class Variant:
         return variant
 
     def _start(self, executable: Executable, sizes: Sizes) -> None:
-        self.sizes, self.fetches = sizes, [_sized(spec, sizes) for spec in self._fetches]
+        self.sizes, self.fetches = sizes, [_sized(spec, sizes) for spec in self.results]
         self.namespace: dict[str, Any] = (
-            self.assumptions.namespace | _RUN_GLOBALS | {"fail": self._fail}
+            self.premises.namespace | _RUN_GLOBALS | {"fail": self._fail}
         )
         for index, spec in enumerate(self.fetches):
             self.namespace |= {f"spec{index}": spec, f"shape{index}": spec.shape}
@@ -141,7 +147,7 @@ class Variant:
             OnDevice(_sized(feed.spec, self.sizes))
             if isinstance(feed, OnDevice)
             else feed and _sized(feed, self.sizes)
-            for feed in self._feeds.values()
+            for feed in self.feeds.values()
         ]
         self.binding = binding = executable.bind(feeds, self.fetches, self.sizes)
         self.namespace |= {"launch": binding.launch, "call": binding.call, "epoch": None}
@@ -150,22 +156,22 @@ class Variant:
     def _write_run(
         self, arguments: list[Leaf], outline: Hashable, results: Sequence[Leaf]
     ) -> CodeType:
-        constant, conditions = self.assumptions.constant, list(self.assumptions.conditions)
+        constant, conditions = self.premises.constant, list(self.premises.conditions)
         values = []
         for index, leaf in enumerate(arguments):
             if isinstance(leaf, Fixed):
                 conditions.insert(0, f"same(a{index}, {constant(leaf.value)})")
             else:
                 values.append(f"a{index}")
-        fetched = iter(range(len(values), len(values) + len(self._fetches)))
+        fetched = iter(range(len(values), len(values) + len(self.results)))
         preparations = [
-            f"{constant(s)}.refresh()" for s in self.storages if isinstance(s, Borrowed)
+            f"{constant(s)}.refresh()" for s in self.storages.values() if isinstance(s, Borrowed)
         ]
         if self.is_on_device:
-            values += [f"DeviceArray(spec{index})" for index in range(len(self._fetches))]
+            values += [f"DeviceArray(spec{index})" for index in range(len(self.results))]
             preparations.append("point_at_arrays(values)")
         else:
-            dtypes = (constant(spec.dtype) for spec in self._fetches)
+            dtypes = (constant(spec.dtype) for spec in self.results)
             values += [f"empty(shape{index}, {dtype})" for index, dtype in enumerate(dtypes)]
         leaves = [
             constant(r.value) if isinstance(r, Fixed) else f"values[{next(fetched)}]"
@@ -182,14 +188,14 @@ class Variant:
             values="".join(f"{value}, " for value in values),
             preparations="; ".join(preparations),
             results=returned,
-            assumed=" and ".join(self.assumptions.conditions) or "True",
+            assumed=" and ".join(self.premises.conditions) or "True",
         )
         return compile(source, "<fluid call>", "exec")
 
     def is_current(self) -> bool:
         """Whether the trace still describes what the Python code would do."""
         try:
-            is_unchanged = self.namespace["epoch"] is EPOCH[0] or self.assumptions.still_hold()
+            is_unchanged = self.namespace["epoch"] is EPOCH[0] or self.premises.still_hold()
             return is_unchanged and bool(self.namespace["holds_now"]())
         except (ValueError, LookupError):  # A name or closure cell was deleted.
             return False
@@ -198,7 +204,8 @@ class Variant:
         """Brings the state into the layout that the code expects. The caller holds the lock."""
         if self.namespace["epoch"] is not EPOCH[0]:
             while not self.binding.executable.arrange(self.storages):
-                self._bind(self._build())
+                executable, self.storages = self._origin.load()
+                self._bind(executable)
             self.binding.point_at(self.storages)
             self.namespace["epoch"] = EPOCH[0]
 
@@ -210,7 +217,7 @@ class Variant:
         message, subject = self.binding.executable.checks[status - 1]
         message = re.sub(r"(?<=\[).*(?=\))", lambda bounds: self._filled_in(bounds[0]), message)
         if subject is not None:
-            message = f"argument {list(self._feeds)[subject]}: {message}"
+            message = f"argument {list(self.feeds)[subject]}: {message}"
             if isinstance(found := values[subject], np.ndarray):
                 message += f", but it runs from {found.min()} to {found.max()}"
         raise IndexRangeError(message)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from fluid.dialect.errors import TraceError
+from fluid.recorder import RECORDER
 from fluid.runtime.storage import invalidate
-from fluid.tape import RECORDER
 from fluid.tensors import Tensor
 from fluid.traced_sizes import pin
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,8 +101,32 @@ def reporting(path: Path) -> Iterator[None]:
         raise FileError(f"{path}: {error.strerror or error}") from None
 
 
+_contents: ContextVar[dict[str, str] | None] = ContextVar("contents", default=None)
+
+
+def _digest(path: Path) -> str:
+    """Of a file's bytes, or of the names in a folder that could sway Paddle's choice of weights."""
+    try:
+        if path.is_dir():
+            swaying = (*PADDLE.suffixes, "params", "__params__")
+            return repr(sorted(name for name in os.listdir(path) if name.endswith(swaying)))
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "unreadable"
+
+
+def is_unchanged(contents: Mapping[str, str]) -> bool:
+    return all(_digest(Path(path)) == digest for path, digest in contents.items())
+
+
 def check_present(path: Path) -> None:
-    """Fails for a file that is missing, or that stands in for one that was never fetched."""
+    """Fails for a file that is missing, or that stands in for one that was never fetched.
+
+    An importer calls this for every file before it reads it, and that is how the cache knows them.
+    """
+    if (contents := _contents.get()) is not None and str(path.absolute()) not in contents:
+        contents[str(path.absolute())] = _digest(path)
     with reporting(path), path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise FileError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
@@ -118,3 +144,15 @@ def read_model(graph: Path) -> Model:
             f"{graph}: reading this needs the {name} extra: pip install 'fluid-compiler[{name}]'"
         ) from None
     return model
+
+
+def read_with_contents(graph: Path) -> tuple[Model, dict[str, str] | None]:
+    """Also gives a digest for each path that it came from, unless one changed meanwhile."""
+    folder = graph.absolute().parent
+    contents = {} if _format(graph) is ONNX else {str(folder): _digest(folder)}
+    token = _contents.set(contents)
+    try:
+        model = read_model(graph)
+    finally:
+        _contents.reset(token)
+    return model, contents if is_unchanged(contents) else None

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
-from fluid.dialect.definition import Value
 from fluid.dialect.spec import DTYPE_NAMES, Array, DType
+
+if TYPE_CHECKING:
+    from fluid.dialect.definition import Value
 
 
 class Port(NamedTuple):
@@ -18,6 +20,11 @@ class Port(NamedTuple):
     dtype: DType
     # An input whose value decides a shape. Each value of it is a program of its own.
     is_static: bool = False
+
+    def open_axes(self, rank: int) -> list[int]:
+        """Those whose length the file leaves to each call."""
+        dims = (None,) * rank if self.shape is None else self.shape
+        return [axis for axis, dim in enumerate(dims) if not isinstance(dim, int)]
 
     def __str__(self) -> str:
         dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]

@@ -23,9 +23,12 @@ from fluid.dialect.errors import BuildError
 from fluid.runtime.toolchain import compiler_identity
 
 MAX_BYTES = 512 << 20
+# Models' constants are bounded apart, so that one large model does not push out all the code.
+MAX_CONSTANT_BYTES = 4 << 30
+CONSTANTS_SUFFIX = ".constants.entry"
 ABANDONED_SECONDS = 24 * 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_COMPILER_PACKAGES = ("", ".dialect", ".transforms", ".codegen", ".runtime")
+_COMPILER_PACKAGES = ("", ".dialect", ".transforms", ".codegen", ".runtime", ".importers")
 
 
 class Entry(NamedTuple):
@@ -89,7 +92,7 @@ def _read(path: Path) -> Entry | None:
     return Entry(json.loads(description), library)
 
 
-def _prune(folder: Path) -> None:
+def prune(folder: Path) -> None:
     """Drops the entries that were used longest ago, and what killed compiles left behind."""
     entries = []
     for item in os.scandir(folder):
@@ -99,9 +102,10 @@ def _prune(folder: Path) -> None:
                 entries.append((status.st_mtime, status.st_size, item.path))
             elif item.is_dir() and status.st_mtime < time.time() - ABANDONED_SECONDS:
                 shutil.rmtree(item.path, ignore_errors=True)
-    kept = 0
+    room = {False: MAX_BYTES, True: MAX_CONSTANT_BYTES}
     for _, size, path in sorted(entries, reverse=True):
-        if (kept := kept + size) > MAX_BYTES:
+        room[kind := path.endswith(CONSTANTS_SUFFIX)] -= size
+        if room[kind] < 0:
             Path(path).unlink(missing_ok=True)
 
 
@@ -119,6 +123,25 @@ def scratch_folder(folder: Path) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
 
 
+def lookup(key: str) -> Entry | None:
+    """The entry under `key`, unless it is absent or damaged."""
+    with cache_folder() as folder:
+        return _read(folder / f"{key}.entry")
+
+
+def store(key: str, entry: Entry) -> None:
+    with cache_folder() as folder, scratch_folder(folder) as scratch:
+        name, content = (
+            f"{key}.entry",
+            json.dumps(entry.description).encode() + b"\n" + entry.library,
+        )
+        fresh = Path(scratch, "entry")
+        fresh.write_bytes(hashlib.sha256(name.encode() + content).digest() + content)
+        fresh.chmod(0o600)
+        fresh.replace(folder / name)
+        prune(folder)
+
+
 def cached(key: str, build: Callable[[Path], Entry]) -> Entry:
     """The entry under `key`. If it is absent or damaged, `build` makes it in a scratch folder."""
     with cache_folder() as folder:
@@ -129,11 +152,5 @@ def cached(key: str, build: Callable[[Path], Entry]) -> Entry:
             if entry := _read(path):
                 return entry
             entry = build(Path(scratch))
-            description = json.dumps(entry.description)
-            content = description.encode() + b"\n" + entry.library
-            fresh = Path(scratch, "entry")
-            fresh.write_bytes(hashlib.sha256(path.name.encode() + content).digest() + content)
-            fresh.chmod(0o600)
-            fresh.replace(path)
-        _prune(folder)
-        return Entry(json.loads(description), entry.library)
+            store(key, entry)
+        return Entry(json.loads(json.dumps(entry.description)), entry.library)

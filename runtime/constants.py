@@ -5,17 +5,23 @@ from __future__ import annotations
 import functools
 import hashlib
 import mmap
+import os
 import tempfile
 from collections.abc import Iterable, Sequence
-from typing import IO, NoReturn
+from io import BufferedRandom, BufferedReader
+from pathlib import Path
+from typing import IO, Any, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array, DType, Spec, spec_of
-from fluid.runtime.cache import cache_folder
+from fluid.runtime import cache
+from fluid.runtime.executable import from_plain, to_plain
 from fluid.runtime.storage import ALIGNMENT, Storage
+
+_PAGE_WORDS, _PAGES_AT_ONCE = 512, 64
 
 
 class Constant(Storage):
@@ -30,11 +36,22 @@ class Constant(Storage):
         """To the passes, one with an infinity or a NaN is a persistable like any other."""
         return bool(np.isfinite(self.on_host()).all())
 
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.on_host().view(np.uint8).data).hexdigest()
+
+    def shared(self, device: object) -> Constant:
+        """An equal one that is already in use on `device`, or else this one."""
+        return _known.setdefault((self.digest, self.spec, self.panel, device), self)
+
     def write(self, array: Array) -> NoReturn:
         raise ArgumentError("a compiled model's weight is constant; use fluid.load to change it")
 
 
-def write_vectors(file: IO[bytes], arrays: Iterable[Array]) -> None:
+_known: WeakValueDictionary[object, Constant] = WeakValueDictionary()
+
+
+def _write_vectors(file: IO[bytes], arrays: Iterable[Array]) -> None:
     """Each starts on a cache line. One more byte follows, since an empty file cannot be mapped."""
     for array in arrays:
         file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
@@ -43,8 +60,8 @@ def write_vectors(file: IO[bytes], arrays: Iterable[Array]) -> None:
     file.flush()
 
 
-def map_vectors(file: IO[bytes], vectors: Iterable[tuple[int, DType]]) -> list[Array]:
-    """What `write_vectors` wrote, given the length and type of each."""
+def _map_vectors(file: IO[bytes], vectors: Iterable[tuple[int, DType]]) -> list[Array]:
+    """What `_write_vectors` wrote, given the length and type of each."""
     memory, offset, arrays = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), 0, []
     for count, dtype in vectors:
         arrays.append(array := np.ndarray(count, dtype, memory, offset))
@@ -54,9 +71,9 @@ def map_vectors(file: IO[bytes], vectors: Iterable[tuple[int, DType]]) -> list[A
 
 def set_aside(arrays: Sequence[Array]) -> list[Constant]:
     """Copies them to a file without a name, which lasts as long as they do."""
-    with cache_folder() as folder, tempfile.TemporaryFile(dir=folder) as file:
-        write_vectors(file, arrays)
-        vectors = map_vectors(file, ((array.size, array.dtype) for array in arrays))
+    with cache.cache_folder() as folder, tempfile.TemporaryFile(dir=folder) as file:
+        _write_vectors(file, arrays)
+        vectors = _map_vectors(file, ((array.size, array.dtype) for array in arrays))
     return [Constant(spec_of(a), vector) for a, vector in zip(arrays, vectors, strict=True)]
 
 
@@ -71,16 +88,54 @@ def _mapping(buffer: object) -> mmap.mmap | None:
     return base if isinstance(base, mmap.mmap) else None
 
 
-def digest(buffer: Array) -> str:
-    return hashlib.sha256(buffer.view(np.uint8).data).hexdigest()
+def remember(constants: Sequence[Constant]) -> object:
+    """Keeps them in the cache, in a file named by its contents. Gives what `recall` needs."""
+    buffers = [constant.on_host() for constant in constants]
+    if sum(buffer.nbytes for buffer in buffers) >= cache.MAX_CONSTANT_BYTES:
+        return None
+    listed = [(to_plain(c.spec), c.buffer.size, c.panel, c.digest) for c in constants]
+    name = hashlib.sha256(repr(listed).encode()).hexdigest() + cache.CONSTANTS_SUFFIX
+    with cache.cache_folder() as folder, cache.scratch_folder(folder) as scratch:
+        with (fresh := Path(scratch, "constants")).open("w+b") as file:
+            _write_vectors(file, buffers)
+            checksum = _checksum(file)
+        fresh.chmod(0o600)
+        fresh.replace(folder / name)
+        cache.prune(folder)
+    return name, checksum, listed
 
 
-_known: WeakValueDictionary[object, Constant] = WeakValueDictionary()
+def recall(remembered: Any, device: object) -> list[Constant] | None:
+    """Maps them, unless their file is absent or damaged."""
+    name, checksum, listed = remembered
+    specs = [from_plain(spec) for spec, *_ in listed]
+    with cache.cache_folder() as folder:
+        try:
+            with (folder / name).open("rb") as file:
+                if _checksum(file) != checksum:
+                    return None
+                os.utime(file.fileno())
+                lengths = zip((n for _, n, *_ in listed), (s.dtype for s in specs), strict=True)
+                vectors = _map_vectors(file, lengths)
+        except OSError:
+            return None
+    constants = []
+    for spec, vector, (*_, panel, digest) in zip(specs, vectors, listed, strict=True):
+        constant = Constant(spec, vector, panel)
+        constant.digest = digest
+        constants.append(constant.shared(device))
+    return constants
 
 
-def shared(constant: Constant, contents: str, device: object) -> Constant:
-    """An equal one that is already in use on `device`, or else this one.
+def _checksum(file: BufferedRandom | BufferedReader) -> str:
+    """Hashes the sum of each page, which finds damage several times faster than hashing it all.
 
-    `contents` is the digest of its buffer.
+    It reads the file, so that pages which no call needs never count as this process's memory.
     """
-    return _known.setdefault((contents, constant.spec, constant.panel, device), constant)
+    pages, digest = np.empty((_PAGES_AT_ONCE, _PAGE_WORDS), np.uint64), hashlib.sha256()
+    flat = pages.reshape(-1).view(np.uint8)
+    file.seek(0)
+    while count := file.readinto(flat.data):
+        flat[count:] = 0
+        digest.update(pages.sum(axis=1).tobytes() + count.to_bytes(8))
+    return digest.hexdigest()

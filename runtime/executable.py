@@ -5,10 +5,9 @@ from __future__ import annotations
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from cffi import FFI
 
 from fluid.dialect.sizes import parse_dim, substitute
 from fluid.dialect.spec import KEEP_LAYOUT, KEEP_PLACE, DType, Spec
@@ -16,12 +15,18 @@ from fluid.runtime.cache import Entry
 from fluid.runtime.native import ffi, launcher, load
 from fluid.runtime.storage import Buffer, Storage, allocate, invalidate
 
+if TYPE_CHECKING:
+    from cffi import FFI
+
 # A storage that has moved this often is wanted in different ways by programs that take turns.
 SETTLING_MOVES = 2
 
 
 # The value of each named size.
 Sizes: TypeAlias = Mapping[str, int]
+
+# By the numbers that slots give them.
+Storages: TypeAlias = Mapping[int, Storage]
 
 BYTES = np.dtype(np.uint8)
 
@@ -59,7 +64,7 @@ class Slot(NamedTuple):
     size: int
     panel: int
 
-    def is_met(self, storages: Sequence[Storage], device: object) -> bool:
+    def is_met(self, storages: Storages, device: object) -> bool:
         first = storages[self.members[0][0]]
         if first.buffer.device != device:
             return False
@@ -75,7 +80,7 @@ class Slot(NamedTuple):
         )
 
     def meet(
-        self, storages: Sequence[Storage], device: object, allocate: Callable[[int, DType], Buffer]
+        self, storages: Storages, device: object, allocate: Callable[[int, DType], Buffer]
     ) -> bool:
         """Moves the storages to suit, unless one has settled otherwise."""
         members = [(storages[number], offset) for number, offset in self.members]
@@ -101,6 +106,10 @@ class OnDevice(NamedTuple):
     spec: Spec
 
 
+def feed_spec(feed: Spec | OnDevice) -> Spec:
+    return feed.spec if isinstance(feed, OnDevice) else feed
+
+
 # None is a Python float.
 Feed: TypeAlias = Spec | OnDevice | None
 
@@ -119,6 +128,8 @@ class Executable(ABC):
     # What the `device` of its buffers is.
     device: object = "cpu"
     threads = 1
+    # Of its cache entry.
+    key = ""
 
     def __init__(self, entry: Entry, declared: FFI) -> None:
         self.library = load(entry.library, declared)
@@ -159,7 +170,7 @@ class Executable(ABC):
         }
         return Stats(arena_bytes=self.library.fluid_workspace_bytes(in_order(sizes), 0), **known)
 
-    def arrange(self, storages: Sequence[Storage]) -> bool:
+    def arrange(self, storages: Storages) -> bool:
         """Lays the storages out as the code expects. False means that it must be compiled anew."""
         return all(
             s.is_met(storages, self.device) or s.meet(storages, self.device, self.allocate)
@@ -179,7 +190,7 @@ class Binding:
         self._sizes = declared.new("int64_t[]", in_order(sizes))
         self._buffers: list[Buffer] | None = None
 
-    def point_at(self, storages: Sequence[Storage]) -> None:
+    def point_at(self, storages: Storages) -> None:
         self.executable.reserve(self.sizes)
         buffers = [storages[slot.members[0][0]].buffer for slot in self.executable.slots]
         workspace = self.address(self.executable.workspace)

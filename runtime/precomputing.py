@@ -10,7 +10,7 @@ import numpy as np
 
 from fluid.dialect.errors import IndexRangeError
 from fluid.runtime.cache import Entry
-from fluid.runtime.constants import Constant, digest, evict, shared
+from fluid.runtime.constants import Constant, evict
 from fluid.runtime.executable import CpuExecutable, Executable, from_plain
 from fluid.runtime.storage import Storage, allocate
 
@@ -22,14 +22,14 @@ def _results(once: Any, storages: Sequence[Storage]) -> list[Constant]:
     specs = list(map(from_plain, once["gives"]))
     results = [Constant(spec, allocate(spec.size, spec.dtype)) for spec in specs]
     binding = executable.bind([storage.spec for storage in taken], specs, {})
-    binding.point_at([])
+    binding.point_at({})
     values = (*feeds, *(np.reshape(each.on_host(), each.spec.fixed_shape) for each in results))
     if status := binding.launch(binding.call, id(values)):
         raise IndexRangeError(executable.checks[status - 1][0])
     return results
 
 
-def with_constants(executable: Executable, storages: Sequence[Storage]) -> list[Storage]:
+def with_constants(executable: Executable, storages: Sequence[Storage]) -> dict[int, Storage]:
     """The storages that the executable's slots number: a program's own, then those it derives.
 
     A constant that it reads is replaced by one in its layout, so no original ever moves.
@@ -42,6 +42,6 @@ def with_constants(executable: Executable, storages: Sequence[Storage]) -> list[
             constant = Constant(source.spec, source.on_host())
             if slot.panel:
                 constant.move(allocate(slot.size, source.spec.dtype), slot.panel)
-            ready[number] = shared(constant, digest(constant.on_host()), executable.device)
+            ready[number] = constant.shared(executable.device)
     evict(storages)
-    return ready
+    return dict(enumerate(ready))

@@ -46,8 +46,8 @@ def model_of(function, weights, dtype=F32):
 
 
 def compiled(function, weights=WEIGHTS, target="cpu"):
-    module = Imported(model_of(function, weights), is_frozen=True)
-    return CompiledModel(module, Options.checked(target, None, "f32", None))
+    options = Options.checked(target, None, "f32", None)
+    return CompiledModel.of_model(model_of(function, weights), options)
 
 
 def in_f64(function, x, weights=WEIGHTS):

@@ -22,18 +22,18 @@ def path(tmp_path):
     return save_layer(tmp_path / "__model__")
 
 
-def compiled(module):
-    return CompiledModel(module, Options.checked("cpu", None, "f32", None))
+def compiled(model):
+    return CompiledModel.of_model(model, Options.checked("cpu", None, "f32", None))
 
 
-@pytest.fixture(params=[lambda module: module, compiled], ids=["module", "compiled"])
+@pytest.fixture(params=[Imported, compiled], ids=["module", "compiled"])
 def make(request):
     """Makes a model that gives `function` of its inputs."""
 
     def made(function, inputs, dtype=F32):
         outputs = {"y": Port(None, dtype)}
         model = Model(inputs, outputs, {}, {}, lambda scope, given: [function(*given.values())])
-        return request.param(Imported(model))
+        return request.param(model)
 
     return made
 
@@ -81,7 +81,7 @@ def test_no_whole_number_changes(make):
 @pytest.mark.parametrize("dtype", [F16, U8])
 def test_a_compiled_model_gives_the_declared_type(dtype):
     port = {"x": Port((2,), dtype)}
-    model = compiled(Imported(Model(port, port, {}, {}, lambda scope, given: [given["x"] * 2])))
+    model = compiled(Model(port, port, {}, {}, lambda scope, given: [given["x"] * 2]))
     for _ in range(2):
         result = model(np.array([1, 2], dtype))
         np.testing.assert_array_equal(result, np.array([2, 4], dtype), strict=True)

@@ -24,7 +24,7 @@ from fluid.importers.files import read_model, reporting
 from fluid.importers.model import Port
 from fluid.ports import converted_array, widened
 from fluid.profiling import profile, require_cpu
-from fluid.reading import model_graph, read_program
+from fluid.reading import read_program
 from fluid.tools.inputs import given_inputs, made_up_inputs
 from fluid.tools.terminal import in_bytes, printable, progress
 
@@ -53,7 +53,7 @@ def _ports(names: Sequence[str], specs: Sequence[Spec]) -> dict[str, Port]:
 
 def _open(source: str) -> Opened:
     with progress(f"Reading {source}"):
-        if graph := model_graph(source):
+        if graph := compiling.model_graph(source):
             model = read_model(graph)
             weights = [spec_of(weight.array) for weight in model.weights.values()]
             compile_file = partial(compiling.compile, graph)

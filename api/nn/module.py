@@ -9,7 +9,7 @@ from typing import Any, Self
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array
 from fluid.parameter import Buffer, Parameter, load
-from fluid.tape import RECORDER
+from fluid.recorder import RECORDER
 from fluid.tensors import TensorLike
 from fluid.watched import Watched
 

@@ -15,7 +15,7 @@ from fluid.nn.layers import weight_dtype
 from fluid.nn.module import Module
 from fluid.parameter import Parameter, unique_name
 from fluid.randomness import generator
-from fluid.tape import RECORDER
+from fluid.recorder import RECORDER
 from fluid.tensors import Tensor, TensorLike, as_indices, tensor
 
 __all__ = ["Embedding", "embedding", "one_hot"]
