@@ -73,7 +73,7 @@ class Contraction(Body):
                 self.corner = rows[0], columns[0]
                 self.run = f"{k1} - {k0}" if self.has_partials else integer(self.depth)
                 edge = noted_int(self.op, "edge_rows")
-                if self.lhs.strides[self.column]:
+                if self.lhs.strides[self.column] and not self.packs:
                     # The left factor is read once, so it is read in the order in which it lies.
                     for height in self.out.tiles("m", *rows, self.height, self.rows, edge):
                         for width in self.out.tiles("n", *columns, self.width, self.columns):

@@ -53,7 +53,9 @@ def test_long_sequences_go_in_strips(jit, monkeypatch):
 def test_memory_is_linear_in_the_tokens(dropout_p):
     @fluid.jit
     def gradients(q, k, v):
-        y = nn.attention(q, k, v, causal=True, dropout_p=dropout_p)
+        y = q
+        for _ in range(2):
+            y = nn.attention(y, k, v, causal=True, dropout_p=dropout_p)
         return fluid.grad(fluid.square(y).sum(), [q, k, v])
 
     def workspace(tokens):
@@ -62,7 +64,15 @@ def test_memory_is_linear_in_the_tokens(dropout_p):
 
     # The first is for fixed sizes, and the others for named ones.
     fixed, short, long = map(workspace, (4096, 1024, 4095))
-    assert max(fixed, long) < 4 * short < 4096 * 4096
+    assert max(fixed, long) < 4 * short < 2 * 4096 * 4096
+
+
+def test_a_whole_transformer_s_memory_is_linear_too():
+    model = transformer(nn, partial(nn.attention, causal=True))
+    gradients = fluid.jit(lambda *batch: fluid.grad(model(*batch), model.parameters()))
+    for tokens in (4000, 4096):
+        gradients(normal(1, tokens, 8), np.zeros((1, tokens), int))
+        assert gradients.stats.arena_bytes + gradients.stats.scratch_bytes < tokens * tokens
 
 
 def test_a_query_that_sees_nothing_gets_zeros():

@@ -146,6 +146,13 @@ def test_many_channels(seed, monkeypatch):
     check(drawn(many_channels, 3, seed), fluid.jit)
 
 
+@pytest.mark.parametrize(("channels", "side"), [(8, 1), (400, 40)])
+def test_depthwise_filters_that_need_packing(channels, side):
+    rng = np.random.default_rng(0)
+    arrays = rng.normal(size=(1, channels, 1, side)) / 4, rng.normal(size=(channels, 1, 5, 5))
+    check([like_torch("conv2d", arrays, padding=2, groups=channels)], fluid.jit)
+
+
 def test_compiled(jit):
     check([draw for family in FAMILIES for draw in drawn(family, 2, seed=1)], jit)
 

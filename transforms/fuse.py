@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from fluid.dialect.attributes import noted_str, value_spec
 from fluid.dialect.estimates import eventual
-from fluid.dialect.kernel import KernelOp
+from fluid.dialect.kernel import IotaOp, KernelOp, NestOp
 from fluid.dialect.sizes import Dim
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass
@@ -25,6 +25,16 @@ from fluid.transforms.ordering import positions, producers, sort_block
 
 def _elements(op: Operation) -> Dim:
     return value_spec(op.results[0]).elements
+
+
+def _copy_for_each_reader(block: Block) -> None:
+    """A map of positions alone, such as a causal mask, costs less to compute again than to keep."""
+    for op in list(block.ops):
+        is_positional = op.operands and all(isinstance(x.owner, IotaOp) for x in op.operands)
+        if is_positional and isinstance(op, NestOp) and Group(op).is_map:
+            for use in [use for use in op.results[0].uses if isinstance(use.operation, NestOp)][1:]:
+                block.insert_op_before(copy := op.clone(), use.operation)
+                use.operation.operands[use.index] = copy.results[0]
 
 
 class Clustering:
@@ -134,6 +144,7 @@ class Fuse(FunctionPass):
     def run(self, function: FuncOp) -> None:
         Lower().run(function)
         block = function.body.block
+        _copy_for_each_reader(block)
         position = positions(block)
         clustering = Clustering(list(block.ops)[:-1], self.general)
         clustering.gather_cones()

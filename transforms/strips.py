@@ -128,7 +128,7 @@ class Group:
                 if (stride := access.strides[loops[op]]) and (access.sections or access.panels):
                     return None
                 for other, index in _sites(value) if value.owner in self.members else ():
-                    if other not in self.members:
+                    if other not in self.members or value.owner is op is other:
                         continue
                     found = _loop_along(other, index, stride, domain[loops[op]]) if stride else None
                     pending += [other] * (other not in loops)

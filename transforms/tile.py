@@ -111,7 +111,8 @@ def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     is_scattered = (
         stride != width and min(typical(depth), block_depth) * stride * itemsize > L1_BYTES
     )
-    packs = rhs.strides[-2] != 1 or (is_scattered and typical(rows) >= 8 * height)
+    is_reused = typical(rows) >= 8 * height and not lhs.strides[-2]
+    packs = rhs.strides[-2] != 1 or (is_scattered and is_reused)
     packs = packs and terms == 1 and not rhs.nested
     packed = packs * width * ceil_div(block_depth, lanes) * lanes * itemsize
     wide = indicator(depth - LONG_DEPTH)
