@@ -102,6 +102,7 @@ def remember(constants: Sequence[Constant]) -> object:
         fresh.chmod(0o600)
         fresh.replace(folder / name)
         cache.prune(folder)
+    evict(constants)
     return name, checksum, listed
 
 

@@ -19,14 +19,25 @@ from fluid.runtime.toolchain import build_library, c_compiler
 _HERE = Path(__file__).parent
 
 
-@functools.cache
-def interface(*headers: str) -> cffi.FFI:
+def _parsed(headers: Sequence[str], folder: Path) -> Entry:
+    from cffi import recompiler
+
     declared = cffi.FFI()
     declared.cdef("".join((_HERE / name).read_text("utf-8") for name in headers))
     # Python only takes the addresses of a program's functions.
     declared.cdef("int fluid_main(); int fluid_open(); int fluid_close();")
     declared.cdef("int64_t fluid_workspace_bytes(const int64_t *sizes, int threads);")
-    return declared
+    recompiler.make_py_source(declared, "interface", str(folder / "interface.py"))
+    return Entry((folder / "interface.py").read_text("utf-8"), b"")
+
+
+@functools.cache
+def interface(*headers: str) -> cffi.FFI:
+    """By way of the cache, since parsing C would take a quarter of a small model's start."""
+    entry = cached(cache_key([], headers, cffi.__version__), functools.partial(_parsed, headers))
+    module: dict[str, cffi.FFI] = {}
+    exec(entry.description, module)
+    return module["ffi"]
 
 
 def ffi() -> cffi.FFI:

@@ -169,13 +169,14 @@ def _shifted_inputs(x: Value, w: Value, c: Value, b: Value, op: FluidOp, result:
 
 
 def is_number(x: Value, c: Value, scaled: Value) -> bool:
-    """The scale must be one finite number."""
-    return scaled.shape == x.shape and x.dtype.kind == "f" and math.isfinite(number(c))
+    """The scale must be one finite number, and its operand must not be constant."""
+    is_plain = scaled.shape == x.shape and x.dtype.kind == "f"
+    return is_plain and math.isfinite(number(c)) and not is_constant(x)
 
 
-def only_scale_is_constant(x: Value, b: Value) -> bool:
-    """The outer scale must be constant, and the operand must not be."""
-    return is_constant(b) and not is_constant(x)
+def has_constant_scale(b: Value) -> bool:
+    """The outer scale must be constant."""
+    return is_constant(b)
 
 
 def is_pointwise(y: Value) -> bool:
@@ -221,7 +222,7 @@ RULES = [
     Rule(
         "join-scales",
         match=_scaled * b,
-        where=[is_number, only_scale_is_constant],
+        where=[is_number, has_constant_scale],
         replace=lambda x, c, b: x * (b * number(c)),
     ),
     # (y + b) + c  ->  y + (b + c)

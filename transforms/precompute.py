@@ -24,6 +24,7 @@ from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
 from fluid.transforms.lowering import Lowering, View
+from fluid.transforms.ordering import producers
 
 # A large broadcast costs less to make where it is needed than to read from memory.
 LARGE_ELEMENTS, MOST_GROWTH = 1 << 16, 8
@@ -57,7 +58,8 @@ def _constant_ops(block: Block, constants: Collection[SSAValue]) -> list[Operati
             if not _has_named_sizes(op) and not _swells(op):
                 found[op] = None
         elif isinstance(op, JoinOp):
-            found = {o: None for o in found if o not in [part.owner for part in op.operands]}
+            for part in producers(op):
+                found.pop(part, None)
     return list(found)
 
 

@@ -88,3 +88,16 @@ func.func @scores(%q: tensor<2x3xf32>, %k: tensor<3x2xf32>,
   %p = fluid.matmul(%s, %k) : tensor<2x2xf32>
   return %p : tensor<2x2xf32>
 }
+
+// A number goes into constant weights, and does not come out again.
+// CHECK-LABEL: @scaled_weights
+// CHECK:       %[[W:.*]] = fluid.elementwise_mul(%w,
+// CHECK-NEXT:  %p = fluid.matmul(%x, %[[W]])
+// CHECK-NEXT:  return %p
+func.func @scaled_weights(%x: tensor<2x3xf32>,
+    %w: tensor<3x2xf32> {fluid.persistable = "w", fluid.constant = true}) -> tensor<2x2xf32> {
+  %half = fluid.fill_constant() {value = 0.5} : tensor<f32>
+  %s = fluid.elementwise_mul(%x, %half) : tensor<2x3xf32>
+  %p = fluid.matmul(%s, %w) : tensor<2x2xf32>
+  return %p : tensor<2x2xf32>
+}
