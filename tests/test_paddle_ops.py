@@ -117,7 +117,7 @@ def test_an_id_outside_its_table_is_an_error(tmp_path):
     y = p.op("lookup_table_v2", W=p.weight("table", W), Ids=p.feed("word/ids", [-1], "int64"))
     model = fluid.compile(p.save(tmp_path / "__model__", y))
     np.testing.assert_array_equal(model([2, 0]), W[[2, 0]])
-    with pytest.raises(fluid.IndexRangeError, match=r"argument word_ids: ids must lie in \[0, 3\)"):
+    with pytest.raises(fluid.IndexRangeError, match=r"argument word/ids: ids must lie in \[0, 3\)"):
         model([3, 0])
 
 

@@ -63,7 +63,7 @@ def test_naming_sizes_changes_no_bit(target, seed, monkeypatch):
     jit = partial(fluid.jit, target=target, passes=program.passes())
     expected = program.run(jit)
 
-    def as_if_changed(calls):
+    def as_if_changed(calls, open_axes):
         """Tries each of the program's sizes as the one that differed in an earlier call."""
         for size in program.dims:
             earlier = tuple(tuple(n + (n == size) for n in shape) for shape in calls[-1])
