@@ -1,5 +1,7 @@
 """A model file whose code and constants are cached runs without being imported."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -88,6 +90,16 @@ def test_new_weights_of_the_same_size_take_effect(path):
     check(warm, 1, 3)
     with pytest.raises(fluid.FileError, match="has changed since"):
         warm(ones(1, 5))
+
+
+def test_a_link_that_leads_to_another_version_takes_effect(path, tmp_path_factory):
+    other = shutil.copytree(path.parent, tmp_path_factory.mktemp("versions") / "second")
+    (other / "data").write_bytes((-W).tobytes())
+    link = other.parent / "current"
+    for folder, w in [(path.parent, W), (other, -W)]:
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder)
+        check(fluid.compile(link / path.name), 1, 3, w=w)
 
 
 def test_a_paddle_model_notices_another_file_of_weights(tmp_path):

@@ -103,7 +103,8 @@ def _external_file(location: str, model: Path) -> Path:
         raise FileError(f"its external data, {location!r}, lies outside the model's folder")
     if not real.is_file():
         raise FileError(f"its external data, {location!r}, is missing; keep it beside the model")
-    check_present(named)
+    # By way of the model's own path, in which a link may later lead elsewhere.
+    check_present(model.parent / named.relative_to(folder))
     return real
 
 
