@@ -14,17 +14,11 @@ from xdsl.ir import Block, Operation
 
 from fluid.dialect.attributes import annotate, noted_int, value_spec
 from fluid.dialect.estimates import typical
-from fluid.dialect.kernel import ContractOp, KernelOp
-from fluid.dialect.sizes import (
-    Dim,
-    Size,
-    ceil_div,
-    product,
-    surely,
-)
+from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
+from fluid.dialect.sizes import Dim, Size, ceil_div, product, surely
 from fluid.transforms import costs
 from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES
-from fluid.transforms.ordering import rearrange
+from fluid.transforms.ordering import producers, rearrange
 from fluid.transforms.shares import Dependence, Split, adopted_splits, are_aligned, least_granule
 
 # Below this, a phase gains less from more threads than it costs to wake and join them.
@@ -109,6 +103,23 @@ class Slots:
                 self.slot[op] = max(self.slot[op], self.last + 1 | 1)
         self.last = max(self.last, self.slot[op])
 
+    def place_beside(self, op: KernelOp, others: Sequence[Operation]) -> None:
+        self.slot[op] = max(self.slot[other] for other in others)
+        if self.slot[op] % 2 and (split := own_split(op, self.threads)):
+            annotate(op, split=split)
+        else:
+            self.slot[op] += self.slot[op] % 2
+
+
+def _fills(op: Operation) -> list[KernelOp]:
+    """The constant parts of a join, such as an image's padding.
+
+    They wait for its other parts. Run at once, they would keep every such buffer alive together.
+    """
+    parts = producers(op) if isinstance(op, JoinOp) else []
+    fills = [part for part in parts if isinstance(part, KernelOp) and not part.operands]
+    return fills if len(fills) < len(parts) else []
+
 
 def _cycles(op: KernelOp) -> Dim:
     """In fractions of a cycle, as a function of the named sizes."""
@@ -123,7 +134,13 @@ def schedule(
 ) -> None:
     slots = Slots(threads)
     by_slot: defaultdict[int, list[Operation]] = defaultdict(list)
+    waiting = {fill for op in dependences for fill in _fills(op)}
     for op, needs in dependences.items():
+        if op in waiting:
+            continue
+        for fill in _fills(op):
+            slots.place_beside(fill, [part for part in producers(op) if part not in waiting])
+            by_slot[slots.slot[fill]].append(fill)
         slots.place(op, needs)
         by_slot[slots.slot[op]].append(op)
     phase, was_parallel = first - 1, True
