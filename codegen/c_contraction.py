@@ -251,8 +251,11 @@ class Contraction(Body):
         with self.if_needed(), self.along_depth(rhs_depth) as (a, b):
             k = "(done + k)" if self.lhs.nested else "k"
             for start, step in streams:
-                # A block of the right factor is too large for the first-level cache.
-                level = ", 0, 2" * (start == "soon1" and self.streams_weights)
+                is_far = (
+                    self.streams_weights if start == "soon1" else "upstream" in self.op.attributes
+                )
+                # A block of the right factor, or a strip, is too large for the first-level cache.
+                level = ", 0, 2" * is_far
                 for line in range(0, step if isinstance(step, int) else 1, CACHE_LINE):
                     ahead = total(start, f"{k} * {step}", str(line or ""))
                     out(f"__builtin_prefetch({ahead}{level});")

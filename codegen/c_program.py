@@ -15,7 +15,7 @@ from fluid.codegen.c_nest import Nest
 from fluid.codegen.library import header, helpers_for
 from fluid.codegen.program import Program, over_strips
 from fluid.codegen.writer import Writer, identifiers, integer, total
-from fluid.dialect.attributes import noted_dim, noted_ints, noted_str
+from fluid.dialect.attributes import noted_dim, noted_ints, noted_str, value_spec
 from fluid.dialect.cpus import cpu_named
 from fluid.dialect.indexing import pairs
 from fluid.dialect.kernel import ContractOp, KernelOp
@@ -53,9 +53,18 @@ class CSource(Program):
         for index, step in pairs(noted_ints(op, "lookahead")):
             low, _ = following.indexing.reads[index].bounds(following.indexing.domain)
             start = total(self.name(following.operands[index]), integer(low) if low else "")
+            start = self.next_strip(op) if "upstream" in op.attributes else start
             extra[f"const char *ahead{index}"] = f"(const char *)({start})"
             extra[f"int64_t ahead{index}_step"] = str(step)
         return extra
+
+    def next_strip(self, op: KernelOp) -> str:
+        """Just past what this strip reads of a buffer that the strips go through evenly."""
+        number, index, lead = noted_ints(op, "upstream")
+        members = [m for m in self.ops if m.attributes.get("strip") == op.attributes["strip"]]
+        value = members[number].operands[index]
+        passed = f"{integer(value_spec(value).elements)} / strips * strip"
+        return f"(uintptr_t)({self.name(value)} + {passed}) + {lead}"
 
     def next_weights(self, op: KernelOp) -> str:
         """Where this thread will start in the next right factor that streams from memory."""

@@ -61,6 +61,11 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
     if noted_int(op, "only_if") not in range(len(op.operands) or 1):
         raise ArgumentError(f"{op.name}: `only_if` must be the number of an operand")
     _expect(op, "warm", "accesses", *[range(len(op.touched))] * len(noted_ints(op, "warm")))
+    if upstream := noted_ints(op, "upstream"):
+        ops, strip = op.parent.ops if op.parent else (), op.attributes.get("strip", op)
+        counts = [len(other.operands) for other in ops if other.attributes.get("strip") == strip]
+        operands = range(dict(enumerate(counts)).get(upstream[0], 0))
+        _expect(op, "upstream", "a kernel of its strip, an operand and bytes", _ANY, operands, _ANY)
     for name, count in (("prefetch", len(op.touched)), ("lookahead", op.factors)):
         pairs = [range(count), _ANY] * (len(noted_ints(op, name)) // 2)
         _expect(op, name, "pairs of an access and a step", *pairs)

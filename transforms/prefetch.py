@@ -5,22 +5,24 @@ block; for an operand or result of the epilogue, the current tile. `lookahead` l
 the factors of the phase's next product, which another core may have written. `warm` lists the
 accesses of the epilogue whose rows are asked for all at once, as a tile starts. With `streams`,
 the right factor comes from memory on each call, and its last block asks for the next such factor.
+In a group of strips, `lookahead` runs through the operand that `upstream` names: the number of a
+kernel in the group, that of its operand, and how many bytes to keep ahead.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
 
 from xdsl.dialects.func import FuncOp
 
-from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
+from fluid.dialect.attributes import annotate, noted_dims, noted_int, noted_ints, value_spec
 from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.estimates import typical
-from fluid.dialect.kernel import ContractOp, IotaOp
+from fluid.dialect.kernel import ContractOp, IotaOp, KernelOp
 from fluid.dialect.signature import Signature
-from fluid.dialect.sizes import ceil_div, product
+from fluid.dialect.sizes import Size, ceil_div, product
 from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES, L2_BYTES, cycles
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.schedule import ensure_scheduled
@@ -58,11 +60,32 @@ def _cold_rows(op: ContractOp, streams: Collection[int]) -> Iterator[int]:
             yield index
 
 
+def _steps(op: ContractOp) -> int:
+    height, width = noted_ints(op, "tile")
+    return typical(product(op.indexing.domain)) // (height * width)
+
+
+def _fetch_next_strip(members: Sequence[KernelOp]) -> None:
+    """While the group's longest product computes, the next strip's input comes from memory."""
+    products = [m for m in members if isinstance(m, ContractOp) and "only_if" not in m.attributes]
+    strips = typical(product(noted_dims(members[0], "strips")))
+    inputs = []
+    for number, op in enumerate(members):
+        for index, (value, read) in enumerate(zip(op.operands, op.indexing.reads, strict=True)):
+            spec, (low, high) = value_spec(value), read.bounds(op.indexing.domain)
+            size, reach = (typical(n) * spec.dtype.itemsize for n in (spec.elements, high - low))
+            is_outside = value.owner not in members and not isinstance(value.owner, IotaOp)
+            if is_outside and size >= 2 * L2_BYTES and reach <= L2_BYTES // 2:
+                inputs.append((size * isinstance(low, Size), number, index, reach))
+    if products and inputs and max(inputs)[0]:
+        (size, *upstream), longest = max(inputs), max(products, key=_steps)
+        step = min(ceil_div(size, max(strips * _steps(longest), 1)), CACHE_LINE)
+        annotate(longest, lookahead=(0, step), upstream=upstream)
+
+
 def _lookahead(op: ContractOp, following: ContractOp | None, threads: int) -> Iterator[int]:
     """Its length depends on `op` alone, so that a stack of like layers stays one kernel."""
-    height, width = noted_ints(op, "tile")
-    steps = typical(product(op.indexing.domain)) // (height * width)
-    steps = max(steps // (threads if "split" in op.attributes else 1), 1)
+    steps = max(_steps(op) // (threads if "split" in op.attributes else 1), 1)
     # A left factor that is read across its rows is not the previous kernel's result.
     for index in (0, 1) if op.indexing.reads[0].strides[-1] != 1 else (1,):
         span = 0
@@ -85,6 +108,10 @@ class Prefetch(FunctionPass):
             return
         weights = {p.value for p in Signature(function).persistables if p.is_constant}
         is_streamed = sum(value_spec(x).nbytes for x in weights) > threads * L2_BYTES
+        kernels = (op for op in function.body.block.ops if isinstance(op, KernelOp))
+        for strip, members in groupby(kernels, lambda op: op.attributes.get("strip")):
+            if strip is not None:
+                _fetch_next_strip(list(members))
         products = (op for op in function.body.block.ops if isinstance(op, ContractOp))
         for _, group in groupby(products, lambda op: noted_int(op, "phase")):
             phase = list(group)

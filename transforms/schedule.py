@@ -59,6 +59,7 @@ class Schedule(FunctionPass):
                 "inplace",
                 "prefetch",
                 "lookahead",
+                "upstream",
                 "warm",
                 "streams",
                 "parallel_if",
