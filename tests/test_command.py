@@ -109,11 +109,11 @@ def test_bench_profiles(sh):
 
 def test_cache(sh, monkeypatch, tmp_path):
     monkeypatch.setenv("FLUID_CACHE_DIR", str(tmp_path / "cache"))
-    assert sh("fluid cache") == f"{tmp_path}/cache/compiled: 0 compiled programs, 0 B\n"
+    assert sh("fluid cache") == f"{tmp_path}/cache/compiled: 0 entries, 0 B\n"
     sh("fluid bench layer --shape 37,3 --seconds 0")
     count = len(list(tmp_path.glob("cache/compiled/*.entry")))
-    assert count and f": {count} compiled program" in sh("fluid cache")
-    assert f": removed {count} compiled program" in sh("fluid cache clear")
+    assert count and f": {count} entr" in sh("fluid cache")
+    assert f": removed {count} entr" in sh("fluid cache clear")
     assert not list(tmp_path.glob("cache/compiled/*.entry"))
 
 

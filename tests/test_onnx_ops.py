@@ -142,3 +142,19 @@ def test_random_numbers(tmp_path):
     found = [uniform.min(), uniform.mean(), uniform.max(), normal.mean(), normal.std()]
     np.testing.assert_allclose(found, [2, 3, 4, -1, 3], atol=0.15)
     assert not np.array_equal(uniform, model()[0])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = Constant<value_ints = [3]>() y, i = TopK(x, k)",
+        "a, b, c, y = Split<num_outputs = 4>(x)",
+    ],
+)
+def test_a_named_size_that_is_too_small_is_refused(tmp_path, body):
+    path = saved(tmp_path, f"(float[N] x) => (float[M] y) {{ {body} }}")
+    model = fluid.compile(path)
+    for length in (12, 15):
+        assert_matches_runtime(model, path, floats(length))
+    with pytest.raises(fluid.ArgumentError, match="cannot"):
+        model(floats(2))

@@ -63,7 +63,7 @@ def _cache(action: str) -> None:
                 count, size = count + 1, size + entry.stat().st_size
                 if action == "clear":
                     entry.unlink()
-    contents = f"{count} compiled {'program' if count == 1 else 'programs'}, {in_bytes(size)}"
+    contents = f"{count} {'entry' if count == 1 else 'entries'}, {in_bytes(size)}"
     print(f"{folder}: {'removed ' if action == 'clear' else ''}{contents}")
 
 

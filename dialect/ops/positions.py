@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fluid.dialect.conditions import assume
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError, IndexRangeError
 from fluid.dialect.ops.constants import iota
@@ -9,7 +10,7 @@ from fluid.dialect.ops.gathering import take_along_axis
 from fluid.dialect.ops.reductions import reduce_any
 from fluid.dialect.ops.scalar import where
 from fluid.dialect.ops.views import require
-from fluid.dialect.sizes import Dim, product
+from fluid.dialect.sizes import Dim, Size, product
 from fluid.dialect.spec import I32, I64, position_dtype, with_dim
 
 
@@ -20,6 +21,16 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 
 def count_up(like: Value, size: Dim) -> Value:
     return like.make(iota, size=size, dtype=position_dtype(size))
+
+
+def are_sizes(like: Value, *dims: Dim) -> bool:
+    """Whether none is negative. For named ones, an op carries that condition into the program."""
+    for dim in dims:
+        if not assume(dim):
+            return False
+        if isinstance(dim, Size):
+            count_up(like, dim)
+    return True
 
 
 def positions_of(x: Value, axis: int) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.gathering import take_along_axis
-from fluid.dialect.ops.positions import along, count_up, positions_of
+from fluid.dialect.ops.positions import along, are_sizes, count_up, positions_of
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.scalar import equal, isnan, logical_not, where
 from fluid.dialect.sizes import Dim
@@ -19,7 +19,7 @@ def top_k(x: Value, k: Dim, axis: int, largest: bool = True) -> tuple[Value, Val
     """
     axis = axis_index(axis, x.rank)
     head, length, tail = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if isinstance(length, int) and isinstance(k, int) and not 0 <= k <= length:
+    if not are_sizes(x, k, length - k):
         raise ArgumentError(f"cannot take {k} elements along axis {axis} of {x.spec}")
     own, other = x.reshape((*head, length, 1, *tail)), x.reshape((*head, 1, length, *tail))
     high, low = (other, own) if largest else (own, other)

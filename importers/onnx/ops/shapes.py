@@ -12,7 +12,7 @@ from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import views
 from fluid.dialect.ops.constants import Number, iota
-from fluid.dialect.ops.positions import positions_of
+from fluid.dialect.ops.positions import are_sizes, positions_of
 from fluid.dialect.ops.scalar import equal, where
 from fluid.dialect.ops.windows import pad_last
 from fluid.dialect.sizes import Dim, Shape, Size, most, product
@@ -139,7 +139,7 @@ def split(
     if not split:
         most = (length + parts - 1) // parts
         split = (*[most] * (parts - 1), length - most * (parts - 1))
-    if sum(split) != length or any(isinstance(n, int) and n < 0 for n in split):
+    if sum(split) != length or not are_sizes(x, *split):
         raise ArgumentError(f"cannot split axis {axis} of {x.spec} into {list(split)}")
     return [views.narrow(x, axis, *bounds) for bounds in pairwise(accumulate(split, initial=0))]
 
