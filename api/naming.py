@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, combinations, zip_longest
 from typing import NamedTuple, TypeAlias
 
+from fluid.dialect.estimates import LEAST_TYPICAL
 from fluid.dialect.sizes import Dim, Shape, Size, product, substitute
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
@@ -14,8 +15,6 @@ History: TypeAlias = tuple[int, ...]
 # For each argument, the axes to name even though they have not changed yet.
 OpenAxes: TypeAlias = Sequence[Collection[int]]
 
-# Code for named sizes is tuned for the largest seen, and for no less than this.
-LEAST_TYPICAL = 32
 # Networks that halve an image and double it again need its sides to be multiples of such a number.
 MULTIPLES = (2, 4, 8, 16, 32, 64)
 

@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from fluid.dialect.sizes import Dim, Size, fixed, substitute
 
 DEFAULT_TYPICAL = 64
+# Code for named sizes is tuned for the largest seen, and for no less than this.
+LEAST_TYPICAL = 32
 _HUGE = 1 << 24
 # Passes make up sizes of their own, under names that start like this.
 RESERVED = "fluid_"

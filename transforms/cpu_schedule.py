@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from xdsl.ir import Block, Operation
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
 from fluid.dialect.attributes import annotate, noted_int, value_spec
-from fluid.dialect.estimates import typical
+from fluid.dialect.estimates import LEAST_TYPICAL, typical
 from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
+from fluid.dialect.signature import Signature
 from fluid.dialect.sizes import Dim, Size, ceil_div, product, surely
 from fluid.transforms import costs
 from fluid.transforms.costs import HEAVY_CYCLES, L1_BYTES
@@ -27,17 +30,19 @@ ROW_GRANULE = 16
 _FRACTION = 1 << 10
 
 
-def _balance(op: KernelOp, split: Split, threads: int) -> float:
+def _balance(op: KernelOp, split: Split, threads: int, is_training: bool) -> float:
     """The fraction of the threads' time that is work."""
     dim, granule = split
     extent = typical(op.indexing.domain[dim])
     longest = min(ceil_div(ceil_div(extent, granule), threads) * granule, extent)
-    # A lone named size, such as a batch, may well turn out to be 1 or 3.
+    # A lone named size, such as a batch, may well turn out to be 1 or 3. Where it has been large,
+    # or in training, it is better that each thread keeps the same images from kernel to kernel.
     is_risky = str(op.indexing.domain[dim]).isidentifier() and granule == 1
+    is_risky = is_risky and extent <= LEAST_TYPICAL and not is_training
     return extent / (threads * longest) * (0.8 if is_risky else 1)
 
 
-def own_split(op: KernelOp, threads: int) -> Split:
+def own_split(op: KernelOp, threads: int, is_training: bool) -> Split:
     """The first of the kernel's preferred splits that is about as even as any."""
     options = [(dim, least_granule(op, dim)) for dim in op.indexing.kept]
     if isinstance(op, ContractOp):
@@ -51,17 +56,18 @@ def own_split(op: KernelOp, threads: int) -> Split:
             options = [*batch, by_columns, by_rows]
         elif ROW_GRANULE % by_rows[1] == 0:
             options.insert(len(batch), (by_rows[0], ROW_GRANULE))
-    best = max((_balance(op, split, threads) for split in options), default=0)
+    balances = {split: _balance(op, split, threads, is_training) for split in options}
+    best = max(balances.values(), default=0)
     if best * threads <= 1:
         return ()
-    return next(split for split in options if _balance(op, split, threads) >= 0.85 * best)
+    return next(split for split in options if balances[split] >= 0.85 * best)
 
 
 class Slots:
     """Even slots run on the calling thread, odd slots on all threads."""
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, is_training: bool) -> None:
+        self.own_split = partial(own_split, threads=threads, is_training=is_training)
         self.slot: dict[Operation, int] = {}
         self.strips: dict[int, int] = {}
         self.last = -1
@@ -85,7 +91,7 @@ class Slots:
         if not isinstance(op, KernelOp):
             self.slot[op] = serial
             return
-        cycles, own = costs.cycles(op), own_split(op, self.threads)
+        cycles, own = costs.cycles(op), self.own_split(op)
         options = [own]
         if cycles < HEAVY_CYCLES:
             is_prelude = serial == 0 and cycles < PARALLEL_CYCLES / 8
@@ -105,7 +111,7 @@ class Slots:
 
     def place_beside(self, op: KernelOp, others: Sequence[Operation]) -> None:
         self.slot[op] = max(self.slot[other] for other in others)
-        if self.slot[op] % 2 and (split := own_split(op, self.threads)):
+        if self.slot[op] % 2 and (split := self.own_split(op)):
             annotate(op, split=split)
         else:
             self.slot[op] += self.slot[op] % 2
@@ -130,9 +136,12 @@ def _cycles(op: KernelOp) -> Dim:
 
 
 def schedule(
-    block: Block, dependences: Mapping[Operation, Sequence[Dependence]], threads: int, first: int
+    function: FuncOp,
+    dependences: Mapping[Operation, Sequence[Dependence]],
+    threads: int,
+    first: int,
 ) -> None:
-    slots = Slots(threads)
+    slots = Slots(threads, is_training=bool(Signature(function).updated))
     by_slot: defaultdict[int, list[Operation]] = defaultdict(list)
     waiting = {fill for op in dependences for fill in _fills(op)}
     for op, needs in dependences.items():
@@ -156,4 +165,4 @@ def schedule(
             annotate(op, phase=phase)
             if not is_parallel:
                 op.attributes.pop("split", None)
-        rearrange(block, by_slot[slot])
+        rearrange(function.body.block, by_slot[slot])

@@ -183,11 +183,18 @@ def _pieces(op: FluidOp, corner: Shape) -> Iterator[tuple[SSAValue, Shape]]:
 
 def _order_for_reshape(value: SSAValue, order: list[int]) -> list[int]:
     """If a reshape is to read it, perhaps transposed, an order in which that needs no copy."""
-    shape, user = value_spec(value).shape, value.get_user_of_unique_use()
+
+    def reader(of: SSAValue, definition: Definition) -> FluidOp | None:
+        users = (use.operation for use in of.uses)
+        return next(
+            (u for u in users if isinstance(u, FluidOp) and u.definition is definition), None
+        )
+
+    shape = value_spec(value).shape
     axes = list(range(len(shape)))
-    if isinstance(user, FluidOp) and user.definition is views.transpose:
-        axes, user = list(user.settings["axis"]), user.results[0].get_user_of_unique_use()
-    if not isinstance(user, FluidOp) or user.definition is not views.reshape:
+    if turned := reader(value, views.transpose):
+        axes, value = list(turned.settings["axis"]), turned.results[0]
+    if not (user := reader(value, views.reshape)):
         return order
     access, old = Access.in_order(shape, order).select(axes), tuple(shape[a] for a in axes)
     new = value_spec(user.results[0]).shape

@@ -35,7 +35,7 @@ def assign_phases(
     """Splits the ops, numbers their phases from `first`, and moves them last, in that order."""
     machine, block = Machine.of(function), function.body.block
     if machine.cpu:
-        cpu_schedule.schedule(block, dependences, machine.threads, first)
+        cpu_schedule.schedule(function, dependences, machine.threads, first)
     else:
         gpu_schedule.schedule(block, dependences, first)
 
