@@ -47,7 +47,10 @@ def _weight(name: str, weight: Weight, replacement: Any) -> Parameter:
     if replacement is None:
         return variable(array, name, weight.role)
     if not isinstance(replacement, Parameter):
-        replacement = variable(as_array(replacement, array.dtype), name, weight.role)
+        try:
+            replacement = variable(as_array(replacement, array.dtype), name, weight.role)
+        except ArgumentError as error:
+            raise ArgumentError(f"persistable {name!r}: {error}") from None
     if replacement.spec != spec_of(array):
         raise ArgumentError(
             f"persistable {name!r}: expected {spec_of(array)}, but found {replacement.spec}"

@@ -153,6 +153,27 @@ def test_depthwise_filters_that_need_packing(channels, side):
     check([like_torch("conv2d", arrays, padding=2, groups=channels)], fluid.jit)
 
 
+def test_depthwise_filters_on_low_images():
+    rng = np.random.default_rng(0)
+    draws = [
+        like_torch(
+            "conv2d",
+            [rng.normal(size=(batch, 20, *size)) / 4, rng.normal(size=(20, 1, *window))],
+            padding=padding,
+            stride=(1, across),
+            groups=20,
+        )
+        for batch, size, window, padding, across in [
+            (1, (2, 9), (5, 5), (2, 2), 1),
+            (3, (3, 4), (4, 3), "same", 1),
+            (9, (3, 1), (3, 3), (1, 1), 1),
+            (2, (2, 7), (3, 2), (4, 0), 2),
+            (2, (4, 5), (5, 1), (2, 0), 1),
+        ]
+    ]
+    check(draws, fluid.jit)
+
+
 def test_compiled(jit):
     check([draw for family in FAMILIES for draw in drawn(family, 2, seed=1)], jit)
 

@@ -12,7 +12,7 @@ from fluid.tools.terminal import add_input_options, exit_status, in_bytes
 PROGRAM = "fluid"
 
 
-def _seconds(text: str) -> float:
+def duration(text: str) -> float:
     if not 0 <= (seconds := float(text)) < math.inf:
         raise ValueError
     return seconds
@@ -44,7 +44,7 @@ def _arguments() -> argparse.ArgumentParser:
     run.add_argument(
         "-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy"
     )
-    bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to time it for")
+    bench.add_argument("--seconds", type=duration, default=2.0, help="how long to time it for")
     bench.add_argument(
         "--profile", action="store_true", help="also time each kernel, against the machine's limits"
     )

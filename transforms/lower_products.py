@@ -140,7 +140,7 @@ def _borders(op: FluidOp, lhs: Factor, domain: Shape, depth: Sequence[int]) -> d
         wasted = sum(n * (n + 1) // 2 for n in (before, after) if n > 0)
         if (
             taps
-            and strides[depth[-1]] == 1
+            and (strides[depth[-1]] == 1 or strides[axis] == strides[depth[0]])
             and wasted >= WORTH_SKIPPING * taps * typical(domain[axis])
         ):
             found[axis] = (strides[axis], before, after)

@@ -75,7 +75,12 @@ def conv2d(
 ) -> Value:
     """Cross-correlation with a filter shaped [out, in / groups, height, width]."""
     _check(x, w, groups, strides, dilations)
-    return correlate(grouped_windows(x, w, strides, paddings, dilations, groups), w)
+    # On a low image, as of a line of text, many of a depthwise filter's rows meet only padding.
+    is_depthwise = (
+        groups == w.spec.fixed_shape[0] > 1 and w.shape[1] == strides[0] == dilations[0] == 1
+    )
+    borders = (4, *image_paddings(paddings)[:2]) if is_depthwise else ()
+    return correlate(grouped_windows(x, w, strides, paddings, dilations, groups), w, borders)
 
 
 def _filter_gradient(
