@@ -162,19 +162,27 @@ class Group:
         )
         # With named sizes, only a value that grows faster than the rest is sure to be large.
         factor = 2 if isinstance(size, int) else 1 << 10
-        return 0 < factor * max(rest, default=0) <= _bytes(self.largest)
+        if not 0 < factor * max(rest, default=0) <= _bytes(self.largest):
+            return False
+        # Reading large weights again for each strip is worth only a large saving.
+        shared = self._shared_bytes(self.cuts)
+        return shared <= SHARED_BYTES or 16 * shared <= _bytes(self.largest)
 
-    def stays_in_cache(self) -> bool:
+    def _shared_bytes(self, cuts: Sequence[Cut]) -> int:
+        """Of the operands that are the same for all the strips along these cuts."""
         shared = {
             value
             for op in self.members
             for value, read in zip(op.operands, op.indexing.reads, strict=True)
-            if not read.strides[self.cuts[-1].loops[op]]
+            if not any(read.strides[cut.loops[op]] for cut in cuts)
         }
+        return sum(_bytes(value, typical) for value in shared)
+
+    def stays_in_cache(self) -> bool:
         return (
             _bytes(self.largest, typical) >= 2 * LARGE_BYTES
             and typical(product(self.counts)) >= ENOUGH_STRIPS
-            and sum(_bytes(value, typical) for value in shared) <= SHARED_BYTES
+            and self._shared_bytes(self.cuts[-1:]) <= SHARED_BYTES
         )
 
     def narrow(self) -> None:
