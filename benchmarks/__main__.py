@@ -19,6 +19,7 @@ from benchmarks.options import Options
 from benchmarks.process import BenchmarkError
 from benchmarks.sections.ablation import ablation
 from benchmarks.sections.around import around
+from benchmarks.sections.bf16 import bf16
 from benchmarks.sections.gpu import gpu
 from benchmarks.sections.inference import inference, startup
 from benchmarks.sections.launches import launches
@@ -30,7 +31,7 @@ from fluid.dialect.errors import FluidError
 
 CPU_SECTIONS = {
     section.__name__: section
-    for section in (training, neighbours, around, sizes, ablation, inference, startup)
+    for section in (training, neighbours, around, sizes, ablation, inference, startup, bf16)
 }
 SECTIONS = CPU_SECTIONS | {section.__name__: section for section in (launches, gpu)}
 ROWS = [*(workload.name for workload in (*TRAINING, CALL_COST)), *INFERENCE]

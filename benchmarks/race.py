@@ -20,7 +20,7 @@ CHECKED_CALLS = 4
 # Idle thread pools spin before they sleep, and would take a core from the next engine.
 SETTLE_SECONDS = 0.03
 # Between two engines' outputs, as a share of the largest element.
-INFERENCE_TOLERANCE = 5e-4
+INFERENCE_TOLERANCES = {"f32": 5e-4, "bf16": 0.1}
 
 W = TypeVar("W", bound=Workload)
 
@@ -62,7 +62,7 @@ def check(workload: Workload, results: dict[Setup, list[Array]]) -> None:
 def _agree(workload: Workload, results: Array, expected: Array) -> bool:
     expected = expected.astype(np.float64)
     if isinstance(workload, Inference):
-        tolerance = INFERENCE_TOLERANCE * abs(expected).max(initial=0)
+        tolerance = INFERENCE_TOLERANCES[workload.precision] * abs(expected).max(initial=0)
     else:
         # A share of how far training has moved the loss. A share of the loss itself would let a
         # wrong update through.

@@ -204,6 +204,7 @@ class Inference:
     ports: dict[str, tuple[tuple[int, ...], str]]
     target: float | None = None
     flops: float | None = None
+    precision: str = "f32"
 
     @property
     def kind(self) -> str:

@@ -29,7 +29,7 @@ def train(workload: Training, setup: Setup) -> Step:
 
 def infer(workload: Inference, setup: Setup) -> Step:
     return Step(
-        fluid.compile(workload.path),
+        fluid.compile(workload.path, precision=workload.precision),
         workload.inputs(),
         outputs=lambda result: result if isinstance(result, tuple) else [result],
     )

@@ -1,4 +1,4 @@
-"""OpenVINO with static shapes, in f32: on some CPUs its default is bf16."""
+"""OpenVINO with static shapes, in f32 unless asked: on some CPUs its default is bf16."""
 
 import os
 from functools import cache, partial
@@ -11,10 +11,10 @@ from benchmarks.engines import CACHED, PEER_CACHE, Setup, Step
 from benchmarks.workloads import Increment, Inference
 
 
-def _config(setup: Setup) -> dict[str, object]:
+def _config(setup: Setup, precision: str = "f32") -> dict[str, object]:
     return {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": setup.threads,
     }
 
@@ -28,11 +28,12 @@ def _mapped(path: Path) -> openvino.Tensor:
 def _compiled(core: openvino.Core, workload: Inference, setup: Setup) -> openvino.CompiledModel:
     # Its own cache would read the file first, to reshape it. An exported model skips that too.
     exported = Path(os.environ[PEER_CACHE], "model.blob") if setup.variant == CACHED else None
+    config = _config(setup, workload.precision)
     if exported and exported.exists():
-        return core.import_model(_mapped(exported), "CPU", _config(setup))
+        return core.import_model(_mapped(exported), "CPU", config)
     model = core.read_model(workload.path)
     model.reshape({name: list(shape) for name, (shape, _) in workload.ports.items()})
-    compiled = core.compile_model(model, "CPU", _config(setup))
+    compiled = core.compile_model(model, "CPU", config)
     if exported:
         exported.write_bytes(compiled.export_model().getbuffer())
     return compiled

@@ -16,11 +16,11 @@ from benchmarks.workloads import Inference
 
 
 def inference(options: Options) -> None:
-    compare("Inference", _workloads(options), options)
+    compare("Inference", chosen_models(options), options)
 
 
 def startup(options: Options) -> None:
-    workloads = _workloads(options)
+    workloads = chosen_models(options)
     cold: dict[str, Starts] = {}
     warm: dict[str, Starts] = {}
     for workload in workloads:
@@ -40,7 +40,7 @@ def startup(options: Options) -> None:
     show_memory(cold, warm)
 
 
-def _workloads(options: Options) -> list[Inference]:
+def chosen_models(options: Options) -> list[Inference]:
     if options.models:
         return _available(
             (path.name, partial(other, path, batch))
