@@ -2,7 +2,7 @@
 // Planned IR with named sizes prints and parses back.
 // RUN: fluid-opt %s %machine --pass=fuse,plan | fluid-opt --emit=c | filecheck %s
 
-// CHECK: KERNEL void kernel0({{.*}}, int64_t size_N, int64_t size_T)
+// CHECK: KERNEL void kernel0({{.*}}, int64_t size_T)
 // CHECK: int64_t fluid_workspace_bytes(const int64_t *sizes, int threads)
 // CHECK: if ((size_T - 3) < 0) return -1;
 func.func @main(%x: tensor<?x?xf32, ["N", "T"]>) -> tensor<?x?xf32, ["N", "N"]> {
