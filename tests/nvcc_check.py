@@ -70,7 +70,7 @@ def concatenated(programs):
     everything = "\n".join(programs.values())
     lines = list(dict.fromkeys(re.findall(r"^#include <.*>", everything, re.MULTILINE)))
     for number, (name, source) in enumerate(programs.items()):
-        hooks = ["fluid_main", "fluid_open", "fluid_close"]
+        hooks = ["fluid_main", "fluid_open", "fluid_close", "fluid_workspace_bytes"]
         macros = re.findall(r"^#define (\w+)", source, re.MULTILINE)
         lines += [f"#define {hook} {hook}{number}" for hook in hooks]
         lines += [f"namespace program{number} {{", f'#line 1 "{name}"']
