@@ -19,7 +19,7 @@ int fluid_launch(fluid_call *call, uintptr_t values) {
     fluid_entry *const entry = (fluid_entry *)call->entry;
     const int64_t start = call->threads > 1 ? nanoseconds() : 0;
     const int status = entry((const void *const *)call->pointers, call->pointers + call->feeds,
-                             call->state, call->workspace, call->sizes, &pool, NULL);
+                             call->state, call->workspace, call->sizes, &pool, call->host);
     if (start && !status) pace(&call->pacing, nanoseconds() - start);
     return status;
 }

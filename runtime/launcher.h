@@ -18,6 +18,7 @@ typedef struct {
     void **state;
     void *workspace;
     const int64_t *sizes;
+    const void *host;
     fluid_pacing pacing;
 } fluid_call;
 

@@ -6,6 +6,7 @@ import argparse
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 
 from fluid.tools.terminal import add_input_options, exit_status, in_bytes
 
@@ -27,19 +28,20 @@ def _add_compile_options(parser: argparse.ArgumentParser) -> None:
 def _arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=PROGRAM, description=__doc__, allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    run, info, bench, cache = (
+    run, info, bench, report, cache = (
         commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for name, summary in (
             ("run", "run a model, and summarise or save its outputs"),
             ("info", "list a model's inputs, outputs, ops and size"),
             ("bench", "time a model, on random inputs unless given others"),
+            ("report", "write an HTML page on what the compiler did, and where the time goes"),
             ("cache", "show or clear the cache of compiled programs"),
         )
     )
-    for each in (run, info, bench):
+    for each in (run, info, bench, report):
         each.add_argument("model", metavar="MODEL", help="a model's file or folder")
-    for each in (run, bench):
-        add_input_options(each, allows_shapes=each is bench)
+    for each in (run, bench, report):
+        add_input_options(each, allows_shapes=each is not run)
         _add_compile_options(each)
     run.add_argument(
         "-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy"
@@ -48,6 +50,8 @@ def _arguments() -> argparse.ArgumentParser:
     bench.add_argument(
         "--profile", action="store_true", help="also time each kernel, against the machine's limits"
     )
+    report.add_argument("-o", "--output", metavar="FILE", help="default: NAME.html, here")
+    report.add_argument("--seconds", type=duration, default=1.0, help="how long to profile for")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     return parser
 
@@ -72,9 +76,8 @@ def _work(options: argparse.Namespace) -> bool:
         _cache(options.action)
     else:
         # Only now, since this imports the compiler.
-        from fluid.tools.models import COMMANDS
-
-        COMMANDS[options.command](options)
+        module = "models" if options.command in ("run", "info", "bench") else options.command
+        getattr(import_module(f"fluid.tools.{module}"), options.command)(options)
     return True
 
 

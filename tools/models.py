@@ -51,7 +51,7 @@ def _ports(names: Sequence[str], specs: Sequence[Spec]) -> dict[str, Port]:
     }
 
 
-def _open(source: str) -> Opened:
+def open_model(source: str) -> Opened:
     with progress(f"Reading {source}"):
         if graph := compiling.model_graph(source):
             model = read_model(graph)
@@ -69,7 +69,7 @@ def _open(source: str) -> Opened:
     )
 
 
-def _first_call(
+def first_call(
     model: Opened, arrays: Sequence[Array], options: argparse.Namespace
 ) -> tuple[Any, Any]:
     with progress(f"Compiling {options.model}"):
@@ -111,14 +111,14 @@ def _save(path: Path, outputs: Mapping[str, Array]) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    model = _open(options.model)
+    model = open_model(options.model)
     given = given_inputs(model.inputs, options.inputs)
     if missing := [name for name in model.inputs if name not in given]:
         needs = ", ".join(f"{name} ({model.inputs[name]})" for name in missing)
         raise ArgumentError(f"the model needs {needs}: pass --input {missing[0]}=FILE.npy")
     if options.output:
         _check_destination(Path(options.output), model.outputs)
-    _, results = _first_call(model, [given[name] for name in model.inputs], options)
+    _, results = first_call(model, [given[name] for name in model.inputs], options)
     listed = results if isinstance(results, tuple) else [results]
     # NumPy's files cannot hold a type such as bfloat16.
     arrays = [y.astype(widened(y.dtype)) if y.dtype.kind == "V" else y for y in listed]
@@ -130,7 +130,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def info(options: argparse.Namespace) -> None:
-    model = _open(options.model)
+    model = open_model(options.model)
     numbers = sum(spec.size for spec in model.weights)
     size = in_bytes(sum(spec.nbytes for spec in model.weights))
     _show(
@@ -156,12 +156,12 @@ def bench(options: argparse.Namespace) -> None:
     if options.profile:
         # Before any work, and whether or not there is a GPU.
         require_cpu(is_gpu=options.target == "cuda")
-    model = _open(options.model)
+    model = open_model(options.model)
     given = made_up_inputs(model.inputs, options)
     # Conversion is no part of what is timed.
     arrays = [converted_array(name, given[name], port.dtype) for name, port in model.inputs.items()]
     start = time.perf_counter()
-    compiled, _ = _first_call(model, arrays, options)
+    compiled, _ = first_call(model, arrays, options)
     ready, times = time.perf_counter(), list[float]()
     while len(times) < MIN_TIMED_CALLS or time.perf_counter() < ready + options.seconds:
         before = time.perf_counter()
@@ -181,6 +181,3 @@ def bench(options: argparse.Namespace) -> None:
         with progress("Profiling"):
             profiled = profile(compiled, *arrays, seconds=options.seconds)
         print(printable(f"\n{profiled}"))
-
-
-COMMANDS = {"run": run, "info": info, "bench": bench}

@@ -1,0 +1,1 @@
+"""Standalone C for a model or a training step."""
