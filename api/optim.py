@@ -163,6 +163,10 @@ class Optimizer(Watched):
             initial |= {_SUM: np.zeros(p.shape, p.dtype), _HAS_SUM: False}
         return {name: Buffer(array, f"{p.name}.{name}") for name, array in initial.items()}
 
+    def unwrapped(self) -> Optimizer:
+        """The optimizer that holds the settings and state: itself, unless it wraps another."""
+        return self
+
     def _variables(self) -> dict[str, Parameter]:
         rates = {f"group.{i}.lr": group.rate for i, group in enumerate(self.param_groups)}
         states = enumerate(self.state.values())

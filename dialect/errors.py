@@ -37,6 +37,10 @@ class MissingCompilerError(BuildError):
     """There is no C compiler, or no nvcc."""
 
 
+class DistributedError(FluidError):
+    """MPI is unusable, or the ranks of a job have fallen out of step. The job cannot go on."""
+
+
 class DeviceUnavailableError(FluidError):
     """There is no usable GPU or driver."""
 

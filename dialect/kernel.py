@@ -267,6 +267,47 @@ class CheckOp(_Plain):
         self.expect(len(self.operands) == 1 and noted_str(self, "message"), "needs a message")
 
 
+class ExchangeOp(_Plain):
+    """One end of a sum over ranks, which happens in the buffer of its first operand."""
+
+    traits = traits_def()
+
+    def verify_(self) -> None:
+        self.expect(self.operands and len(self.results) == 1, "takes a buffer, and gives it back")
+        self.expect(self.result_types == self.operand_types[:1], "gives its operand's type")
+
+
+class StartExchangeOp(ExchangeOp):
+    """Hands a buffer to the host. Nothing may touch it until its `kernel.finish_exchange`.
+
+    A second operand is the exchange before it, since all ranks must start theirs in one order.
+    """
+
+    name = "kernel.start_exchange"
+
+    def verify_(self) -> None:
+        super().verify_()
+        buffer, *earlier = self.operands
+        is_own = isinstance(buffer.owner, KernelOp | JoinOp) and buffer.has_one_use()
+        self.expect(is_own, "needs a kernel's result that nothing else reads")
+        self.expect(value_spec(buffer).dtype.kind in "fi", "sums numbers")
+        self.expect(all(isinstance(x.owner, StartExchangeOp) for x in earlier), "bad predecessor")
+        users = [use.operation for use in self.results[0].uses]
+        others = [type(user) for user in users if not isinstance(user, StartExchangeOp)]
+        self.expect(others == [FinishExchangeOp], "must be finished once, and not read until then")
+
+
+class FinishExchangeOp(ExchangeOp):
+    """Waits until the buffer holds the sum. If the ranks disagree, it ends the call."""
+
+    name = "kernel.finish_exchange"
+
+    def verify_(self) -> None:
+        super().verify_()
+        is_started = len(self.operands) == 1 and isinstance(self.operands[0].owner, StartExchangeOp)
+        self.expect(is_started, "takes the result of a kernel.start_exchange")
+
+
 class ReduceOp(_Plain):
     """In a nest's body: its operand combined over the reduced loops by the arith op `by`.
 
@@ -386,6 +427,8 @@ KERNEL = Dialect(
         TableOp,
         IotaOp,
         CheckOp,
+        StartExchangeOp,
+        FinishExchangeOp,
         ReduceOp,
         RemFOp,
         PackOp,

@@ -38,7 +38,7 @@ class Buffer:
     uses: list[tuple[Operation, SSAValue]] = field(default_factory=list)
 
 
-def _buffers(signature: Signature) -> dict[SSAValue, Buffer]:
+def buffers_of(signature: Signature) -> dict[SSAValue, Buffer]:
     """Values share a buffer when one overwrites another, or they are parts of a join."""
     buffers = {p.value: Buffer(0, f"state {i}") for i, p in enumerate(signature.persistables)}
     joins = {
@@ -68,7 +68,7 @@ def _buffers(signature: Signature) -> dict[SSAValue, Buffer]:
 
 def _commit_state(signature: Signature, machine: Machine) -> None:
     """Copies home, in a last phase, each new value that was not computed in place."""
-    buffers, lowering = _buffers(signature), Lowering(signature)
+    buffers, lowering = buffers_of(signature), Lowering(signature)
     phase = 1 + max((noted_int(op, "phase") for op in signature.block.ops), default=0)
     copies: list[Operation] = []
     for persistable in signature.persistables:
@@ -145,7 +145,7 @@ class Plan(FunctionPass):
         ensure_scheduled(function)
         signature = Signature(function)
         _commit_state(signature, Machine.of(function))
-        buffers, position = _buffers(signature), positions(block)
+        buffers, position = buffers_of(signature), positions(block)
         phases: defaultdict[int, list[int]] = defaultdict(list)
         for op in block.ops:
             if "split" in op.attributes:
