@@ -1,11 +1,22 @@
 // Calls a program on the CPU.
 
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include "convention.h"
 #include "launcher.h"
 #include "arguments.h"
 #include "pacing.h"
 #include "pool.h"
+
+enum { MAX_THREADS = 256 };
+
+// Every program in the process shares these workers.
+static mailbox boxes[MAX_THREADS - 1];
+static int workers;
+
+// A child of fork has none of the threads.
+static void forget_workers(void) { workers = 0; }
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
 
 int fluid_launch(fluid_call *call, uintptr_t values) {
     char *const *const objects = (char *const *)(values + TUPLE_BYTES);
@@ -15,11 +26,14 @@ int fluid_launch(fluid_call *call, uintptr_t values) {
         // An unchanged pointer stays in the workers' caches.
         if (call->pointers[i] != data) call->pointers[i] = data;
     }
-    const fluid_pool pool = {call->pacing.windows_alone ? 1 : (int)call->threads, pool_run};
+    for (; workers < call->threads - 1; workers++) hire(&boxes[workers], workers + 1);
+    _Static_assert(sizeof call->pacing >= sizeof(pacer), "a call has room for its pacer");
+    pacer *const pacing = (pacer *)&call->pacing;
+    const crew team = {{pacing->windows_alone ? 1 : (int)call->threads, run_parts}, boxes};
     fluid_entry *const entry = (fluid_entry *)call->entry;
     const int64_t start = call->threads > 1 ? nanoseconds() : 0;
     const int status = entry((const void *const *)call->pointers, call->pointers + call->feeds,
-                             call->state, call->workspace, call->sizes, &pool, call->host);
-    if (start && !status) pace(&call->pacing, nanoseconds() - start);
+                             call->state, call->workspace, call->sizes, &team.pool, call->host);
+    if (start && !status) pace(pacing, nanoseconds() - start);
     return status;
 }

@@ -1,5 +1,5 @@
 // Whether a short step is worth sharing. That changes as a machine runs: a host may put two virtual
-// cores far apart, or on one real core. No result depends on the thread count, so the launcher
+// cores far apart, or on one real core. No result depends on the thread count, so a call
 // simply uses whichever of one thread and all threads has lately been faster.
 
 enum {
@@ -12,7 +12,12 @@ enum {
     LONG_STEP_NANOSECONDS = 500000
 };
 
-static void pace(fluid_pacing *pacing, int64_t elapsed) {
+// Times in nanoseconds: the current window's, and the latest on one thread and on all.
+typedef struct {
+    int64_t calls, spent, best, alone, together, windows_alone;
+} pacer;
+
+static void pace(pacer *pacing, int64_t elapsed) {
     if (!pacing->calls++ || elapsed < pacing->best) pacing->best = elapsed;
     if ((pacing->spent += elapsed) < WINDOW_NANOSECONDS || pacing->calls < WINDOW_CALLS) return;
     pacing->calls = pacing->spent = 0;

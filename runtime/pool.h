@@ -1,31 +1,36 @@
-// Persistent worker threads. The caller of `pool_run` does part 0 of a phase itself and offers each
+// Persistent worker threads. The caller of `run_parts` does part 0 of a phase itself and offers each
 // other part to a worker. It takes back any part that no worker has started, so a sleeping or
-// descheduled worker costs nothing but its help. One caller at a time.
+// descheduled worker costs nothing but its help. One caller at a time. It needs _GNU_SOURCE.
 
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <time.h>
 
-enum { MAX_THREADS = 256, YIELD_NANOSECONDS = 20000, SLEEP_NANOSECONDS = 300000 };
+enum { YIELD_NANOSECONDS = 20000, SLEEP_NANOSECONDS = 300000, MOVE_NANOSECONDS = 50000000 };
 enum { IDLE, OFFERED, RUNNING };
 
-// All that a hand-over touches shares one cache line, which no other worker's touches.
+// One worker. All that a hand-over touches shares one cache line, which no other worker's touches.
 typedef struct {
     _Alignas(128) atomic_int state;
-    atomic_int sleepers;
-    int parts;
+    atomic_int sleepers, callers_cpu;
+    int part, parts;
     uint64_t float_mode;
+    // A null phase ends the worker.
     fluid_phase phase;
     const void *frame;
+    int64_t next_move;
+    pthread_t thread;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
 } mailbox;
 
-static mailbox mailboxes[MAX_THREADS];
-static int workers;
+// What generated code takes as its pool. It has a mailbox for each thread but the caller.
+typedef struct {
+    fluid_pool pool;
+    mailbox *boxes;
+} crew;
 
 static int64_t nanoseconds(void) {
     struct timespec now;
@@ -50,6 +55,27 @@ static uint64_t float_mode(void) { return 0; }
 static void set_float_mode(uint64_t mode) { (void)mode; }
 #endif
 
+// Linux may wake a worker on the caller's CPU, and leave the two there for a long time while
+// another CPU idles. Such a worker bars that CPU for a moment, which moves it. It does so only now
+// and then, since the other CPUs may be busy, and the system then right to move it back.
+#ifdef __linux__
+static int current_cpu(void) { return sched_getcpu(); }
+
+static void step_aside(mailbox *box, int64_t now) {
+    const int cpu = atomic_load_explicit(&box->callers_cpu, memory_order_relaxed);
+    if (now < box->next_move || cpu < 0 || cpu != current_cpu()) return;
+    box->next_move = now + MOVE_NANOSECONDS;
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static int current_cpu(void) { return -1; }
+static void step_aside(mailbox *box, int64_t now) { (void)box, (void)now; }
+#endif
+
 // Spins, then spins politely, then sleeps.
 static void await(mailbox *box, int state) {
     int64_t start = 0;
@@ -63,6 +89,7 @@ static void await(mailbox *box, int state) {
         const int64_t now = nanoseconds();
         if (!start) start = now;
         if (now - start < YIELD_NANOSECONDS) continue;
+        if (state == OFFERED) step_aside(box, now);
         if (now - start < SLEEP_NANOSECONDS) {
             sched_yield();
             continue;
@@ -96,51 +123,44 @@ static void *work(void *argument) {
     for (;;) {
         await(box, OFFERED);
         if (!claim(box, RUNNING)) continue;
+        if (!box->phase) return NULL;
         if (mode != box->float_mode) set_float_mode(mode = box->float_mode);
-        box->phase(box->frame, (int)(box - mailboxes), box->parts);
+        box->phase(box->frame, box->part, box->parts);
         announce(box, IDLE);
     }
-    return NULL;
 }
 
-// A child of fork has none of the threads.
-static void forget_workers(void) {
-    memset(mailboxes, 0, sizeof mailboxes);
-    workers = 0;
-}
-
-static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
-
-// If a thread cannot start, its offers are simply always taken back.
-static void start_workers(int count) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+// Gives 0 or an error number. If the thread cannot start, its offers are always taken back.
+static int hire(mailbox *box, int part) {
+    *box = (mailbox){.part = part, .callers_cpu = current_cpu(),
+                     .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (workers < count) {
-        mailbox *const box = &mailboxes[++workers];
-        pthread_t thread;
-        pthread_mutex_init(&box->mutex, NULL);
-        pthread_cond_init(&box->changed, NULL);
-        if (!pthread_create(&thread, NULL, work, box)) pthread_detach(thread);
-    }
+    const int error = pthread_create(&box->thread, NULL, work, box);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
 }
 
-static void pool_run(const fluid_pool *pool, fluid_phase phase, const void *frame) {
-    const int parts = pool->threads;
+__attribute__((unused)) static void dismiss(mailbox *box) {
+    box->phase = NULL;
+    announce(box, OFFERED);
+    pthread_join(box->thread, NULL);
+    pthread_cond_destroy(&box->changed);
+    pthread_mutex_destroy(&box->mutex);
+}
+
+static void run_parts(const fluid_pool *pool, fluid_phase phase, const void *frame) {
+    mailbox *const boxes = ((const crew *)pool)->boxes;
+    const int parts = pool->threads, cpu = current_cpu();
     const uint64_t mode = float_mode();
-    if (workers < parts - 1) start_workers(parts - 1);
-    for (int part = 1; part < parts; part++) {
-        mailbox *const box = &mailboxes[part];
+    for (mailbox *box = boxes; box < boxes + parts - 1; box++) {
         box->phase = phase, box->frame = frame, box->parts = parts, box->float_mode = mode;
+        atomic_store_explicit(&box->callers_cpu, cpu, memory_order_relaxed);
         announce(box, OFFERED);
     }
     phase(frame, 0, parts);
-    for (int part = 1; part < parts; part++) {
-        mailbox *const box = &mailboxes[part];
-        if (atomic_load(&box->state) == OFFERED && claim(box, IDLE)) phase(frame, part, parts);
-    }
-    for (int part = 1; part < parts; part++) await(&mailboxes[part], IDLE);
+    for (mailbox *box = boxes; box < boxes + parts - 1; box++)
+        if (atomic_load(&box->state) == OFFERED && claim(box, IDLE)) phase(frame, box->part, parts);
+    for (mailbox *box = boxes; box < boxes + parts - 1; box++) await(box, IDLE);
 }

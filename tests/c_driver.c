@@ -2,13 +2,14 @@
 // Usage: driver STEPS THREADS FILE... Each file is one buffer, named feed*, fetch* or state*, in
 // order. It is read into memory of exactly its size, and written back at the end.
 
+#define _GNU_SOURCE
 #include "program.c"
 #include "pool.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_BUFFERS = 512 };
+enum { MAX_BUFFERS = 512, MAX_THREADS = 8 };
 
 static void *allocate(size_t bytes) {
     void *memory;
@@ -31,10 +32,12 @@ int main(int count, char **arguments) {
         else if (strstr(arguments[i], "fetch")) *fetch++ = buffers[i];
         else *persistable++ = buffers[i];
     }
-    const fluid_pool pool = {atoi(arguments[2]), pool_run};
-    void *const workspace = allocate(FLUID_ARENA_BYTES + pool.threads * FLUID_SCRATCH_BYTES);
+    static mailbox boxes[MAX_THREADS];
+    const crew team = {{atoi(arguments[2]), run_parts}, boxes};
+    for (int part = 1; part < team.pool.threads; part++) if (hire(&boxes[part - 1], part)) abort();
+    void *const workspace = allocate(FLUID_ARENA_BYTES + team.pool.threads * FLUID_SCRATCH_BYTES);
     for (int step = 0; step < atoi(arguments[1]); step++) {
-        if (fluid_main((const void *const *)feeds, fetches, state, workspace, NULL, &pool, NULL)) abort();
+        if (fluid_main((const void *const *)feeds, fetches, state, workspace, NULL, &team.pool, NULL)) abort();
         // Now and then the workers have gone to sleep.
         if (step % 2) nanosleep(&(struct timespec){0, 4 * SLEEP_NANOSECONDS}, NULL);
     }
@@ -43,6 +46,7 @@ int main(int count, char **arguments) {
         fwrite(buffers[i], 1, sizes[i], file);
         fclose(file);
     }
+    for (int part = 1; part < team.pool.threads; part++) dismiss(&boxes[part - 1]);
     free(workspace);
     return 0;
 }

@@ -293,9 +293,9 @@ def test_the_runtime_imports_no_xdsl():
 def test_one_thread_is_used_only_while_it_is_faster(tmp_path):
     """Drives the launcher's rule with made-up times, in microseconds."""
     (tmp_path / "pacing.c").write_text(
-        '#include <stdint.h>\n#include "launcher.h"\n#include "pacing.h"\n'
+        '#include <stdint.h>\n#include "pacing.h"\n'
         "int calls_alone(int64_t alone, int64_t together) {\n"
-        "    static fluid_pacing pacing;\n"
+        "    static pacer pacing;\n"
         "    int count = 0;\n"
         "    for (int call = 0; call < 10000; call++) {\n"
         "        count += pacing.windows_alone > 0;\n"
