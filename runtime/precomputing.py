@@ -15,7 +15,7 @@ from fluid.runtime.executable import CpuExecutable, Executable, from_plain
 from fluid.runtime.storage import Storage, allocate
 
 
-def _results(once: Any, storages: Sequence[Storage]) -> list[Constant]:
+def precomputed(once: Any, storages: Sequence[Storage]) -> list[Constant]:
     executable = CpuExecutable(Entry(once["description"], base64.b64decode(once["library"])), 1)
     taken = [storages[number] for number in once["takes"]]
     feeds = [np.reshape(storage.on_host(), storage.spec.fixed_shape) for storage in taken]
@@ -35,7 +35,7 @@ def with_constants(executable: Executable, storages: Sequence[Storage]) -> dict[
     A constant that it reads is replaced by one in its layout, so no original ever moves.
     """
     once = executable.precomputation
-    ready = [*storages, *(_results(once, storages) if once else ())]
+    ready = [*storages, *(precomputed(once, storages) if once else ())]
     for slot in executable.slots:
         number, _ = slot.members[0]
         if isinstance(source := ready[number], Constant):

@@ -16,7 +16,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.cpus import host_cpu
-from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, SizeOp
+from fluid.dialect.kernel import ContractOp, ExchangeOp, JoinOp, KernelOp, SizeOp
 from fluid.dialect.signature import Persistable, Signature, retype, set_name
 from fluid.dialect.sizes import Dim, Size, fixed
 from fluid.dialect.spec import Spec
@@ -54,7 +54,12 @@ def _constant_ops(block: Block, constants: Collection[SSAValue]) -> list[Operati
     *ops, _ = block.ops
     found: dict[Operation, None] = {}
     for op in ops:
-        if all(x in constants or x.owner in found for x in op.operands):
+        if isinstance(op, ExchangeOp):
+            # It overwrites its operand, which must then be made on each call.
+            for maker in producers(op):
+                for each in (maker, *(producers(maker) if isinstance(maker, JoinOp) else ())):
+                    found.pop(each, None)
+        elif all(x in constants or x.owner in found for x in op.operands):
             if not _has_named_sizes(op) and not _swells(op):
                 found[op] = None
         elif isinstance(op, JoinOp):
