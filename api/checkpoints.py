@@ -60,7 +60,9 @@ class _Run:
         self.names = {p: n.removeprefix("model.") for n, p in reversed(self.variables.items())}
         kinds = (Optimizer, LRScheduler)
         named = _named([] if optimizer is None else optimizer, "optimizer", kinds)
-        self.optimizers = {name: x for name, x in named.items() if isinstance(x, Optimizer)}
+        self.optimizers = {
+            name: x.unwrapped() for name, x in named.items() if isinstance(x, Optimizer)
+        }
         self.schedules: dict[str, Parameter] = {
             f"{name}.{key}": variable
             for name, schedule in named.items()
@@ -253,6 +255,7 @@ class _Restoration:
                 setattr(owner, name, value)
             for variable, array in self.values.items():
                 variable.assign(array)
+            randomness.return_to_stream()
 
 
 def load_checkpoint(

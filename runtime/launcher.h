@@ -5,11 +5,6 @@ typedef struct {
     int64_t rank, shape[16];
 } fluid_argument;
 
-// Times in nanoseconds: the current window's, and the latest on one thread and on all.
-typedef struct {
-    int64_t calls, spent, best, alone, together, windows_alone;
-} fluid_pacing;
-
 typedef struct {
     void *entry;
     int64_t feeds, fetches, threads;
@@ -19,7 +14,8 @@ typedef struct {
     void *workspace;
     const int64_t *sizes;
     const void *host;
-    fluid_pacing pacing;
+    // Room for the state of pacing.h.
+    int64_t pacing[8];
 } fluid_call;
 
 // `values` is the address of a tuple of the feeds and then the fetches. Returns the entry's status,
