@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import shlex
 import shutil
@@ -14,13 +15,31 @@ from fluid.dialect.errors import BuildError, MissingCompilerError
 
 _ADVICE = (
     "Install one (Debian or Ubuntu: `apt install gcc`; Fedora: `dnf install gcc`; macOS: "
-    "`xcode-select --install`), or set CC to the path of gcc or clang."
+    "`xcode-select --install`; without root: `pip install ziglang`, which is fluid's cc extra), "
+    "or set CC to the path of gcc or clang."
 )
+ZIG_PACKAGE = "ziglang"
+# These make zig's defaults those of clang. Otherwise it builds for the very CPU that it runs on,
+# which the cache's key does not name, and first spends many seconds on libraries of its own.
+_ZIG_ARGUMENTS = (
+    "cc", "-mcpu=baseline", "-rtlib=none", "-fno-sanitize=undefined", "-fomit-frame-pointer", "-g0"
+)  # fmt: skip
+# Zig never prunes its caches, so each build has its own, in the folder that goes when it ends.
+_ZIG_CACHES = {"ZIG_GLOBAL_CACHE_DIR": "zig", "ZIG_LOCAL_CACHE_DIR": "zig"}
+
+
+def _packaged_zig(complaint: str) -> list[str]:
+    package = importlib.util.find_spec(ZIG_PACKAGE)
+    if package is None or package.origin is None:
+        raise MissingCompilerError(f"{complaint}. {_ADVICE}")
+    return [str(Path(package.origin).with_name("zig")), *_ZIG_ARGUMENTS]
 
 
 def c_compiler() -> list[str]:
-    """`CC`, which may carry arguments, or else the first of cc, gcc and clang."""
-    if chosen := os.environ.get("CC", "").strip():
+    """`CC`, which may carry arguments, or else the first of cc, gcc, clang and the cc extra."""
+    if (chosen := os.environ.get("CC", "").strip()) == ZIG_PACKAGE:
+        return _packaged_zig(f"CC names the package {ZIG_PACKAGE}, which is not installed")
+    if chosen:
         try:
             program, *arguments = [chosen] if shutil.which(chosen) else shlex.split(chosen)
         except ValueError as error:
@@ -32,9 +51,7 @@ def c_compiler() -> list[str]:
         )
     if found := next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None):
         return [os.path.abspath(found)]
-    raise MissingCompilerError(
-        f"fluid needs a C compiler, and found no cc, gcc or clang. {_ADVICE}"
-    )
+    return _packaged_zig("fluid needs a C compiler, and found no cc, gcc or clang")
 
 
 def compiler_identity(command: Sequence[str]) -> list[object]:
@@ -59,10 +76,12 @@ def run_compiler(compiler: Sequence[str], jobs: Mapping[str, Sequence[str]], fol
 
 
 def _start(command: Sequence[str], folder: Path) -> subprocess.Popen[str]:
+    is_packaged_zig = tuple(command[1 : 1 + len(_ZIG_ARGUMENTS)]) == _ZIG_ARGUMENTS
     try:
         return subprocess.Popen(
             command,
             cwd=folder,
+            env=os.environ | _ZIG_CACHES if is_packaged_zig else None,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
