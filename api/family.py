@@ -9,6 +9,7 @@ from fluid.building import Build
 from fluid.dialect.attributes import annotate
 from fluid.dialect.signature import entry_function
 from fluid.dialect.sizes import NeedsFixedSize
+from fluid.extensions import in_own_ops
 from fluid.naming import Pattern, Shapes, patterns
 from fluid.options import Options
 from fluid.traced_sizes import Guards
@@ -104,4 +105,5 @@ class Family:
         convention = traced.convention._replace(
             typical=pattern.typical, conditions=guards.conditions
         )
-        return Variant(Build(traced.program, self._options), convention, pattern.values)
+        program = in_own_ops(traced.program, self._options.added_passes)
+        return Variant(Build(program, self._options), convention, pattern.values)

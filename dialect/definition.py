@@ -31,8 +31,10 @@ class Definition:
     """An op. The signature of its `rule` declares its operands and, as keywords, its settings."""
 
     def __init__(self, name: str, rule: Callable[..., Any], is_composite: bool) -> None:
+        if name in DEFINITIONS and (other := DEFINITIONS[name].rule.__module__) != rule.__module__:
+            raise ArgumentError(f"{other} and {rule.__module__} both define an op called {name}")
         self.name = name
-        self.rule = rule
+        self.rule: Callable[..., Any] = rule
         self.is_composite = is_composite
         self.signature = inspect.signature(rule)
         self.settings = {
@@ -51,6 +53,11 @@ class Definition:
 
     def __repr__(self) -> str:
         return f"fluid.{self.name}"
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it comes with fluid, rather than from another package."""
+        return self.rule.__module__.startswith("fluid.")
 
     def __call__(self, *operands: Operand, **settings: Any) -> Value:
         (result,) = self.results(*operands, **settings)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import LocationAttr
@@ -44,6 +45,13 @@ def print_result_types(printer: Printer, op: Operation) -> None:
     printer.print_list(op.result_types, printer.print_attribute)
 
 
+def _reader(setting: inspect.Parameter) -> Callable[[Attribute], Any]:
+    kind = setting.annotation
+    if reader := READERS.get(kind if isinstance(kind, str) else inspect.formatannotation(kind)):
+        return reader
+    raise ArgumentError(f"its definition must annotate it with one of {', '.join(READERS)}")
+
+
 class FluidOp(Operation):
     definition: ClassVar[Definition]
     traits = traits_def(Pure())
@@ -66,7 +74,7 @@ class FluidOp(Operation):
                 known = f"it has {', '.join(declared)}" if declared else "it has none"
                 raise ArgumentError(f"{self.definition.name}: unknown property {name!r}; {known}")
             try:
-                settings[name] = READERS[declared[name].annotation](self.properties[name])
+                settings[name] = _reader(declared[name])(self.properties[name])
             except ArgumentError as error:
                 raise ArgumentError(f"{self.definition.name}: {name}: {error}") from None
         return settings

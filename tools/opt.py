@@ -22,8 +22,8 @@ from fluid.dialect import syntax
 from fluid.dialect.cpus import BF16, CPUS, cpu_named
 from fluid.dialect.errors import ArgumentError, FluidError
 from fluid.dialect.signature import entry_function, functions
+from fluid.extensions import ADDED_PASSES, import_installed
 from fluid.importers.files import graph_file
-from fluid.runtime.threads import thread_count
 from fluid.tools.terminal import add_input_options, exit_status, report
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import Machine, is_planned
@@ -97,15 +97,16 @@ def _arguments() -> argparse.ArgumentParser:
 
 
 def _passes(lists: Sequence[str]) -> Iterator[ModulePass]:
+    known = ADDED_PASSES | PASSES
     try:
         for spec in parse_pipeline(
             ",".join(re.sub(r"\s*,\s*", ",", each.strip()) for each in lists)
         ):
-            if spec.name not in PASSES:
-                close = difflib.get_close_matches(spec.name.lower(), PASSES, 1)
+            if spec.name not in known:
+                close = difflib.get_close_matches(spec.name.lower(), known, 1)
                 hint = f"did you mean {close[0]}?" if close else "see --list-passes"
                 raise ArgumentError(f"unknown pass {spec.name!r}; {hint}")
-            yield PASSES[spec.name].from_spec(spec)
+            yield known[spec.name].from_spec(spec)
     except (ArgSpecParseError, ValueError) as error:
         raise ArgumentError(f"--pass: {str(error).strip()}") from None
 
@@ -148,7 +149,11 @@ def _mark(function: FuncOp, options: argparse.Namespace) -> None:
     if wants_gpu:
         Machine(None, cublas=options.cublas or cublas).mark(function)
     elif wants_cpu:
-        threads = threads if options.threads is None else thread_count(options.threads)
+        if options.threads is not None:
+            # Only now, since the runtime refuses some systems.
+            from fluid.runtime.threads import thread_count
+
+            threads = thread_count(options.threads)
         Machine(cpu_named(options.cpu) if options.cpu else cpu, threads).mark(function)
 
 
@@ -160,7 +165,9 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
         check_notes(function)
         _mark(function, options)
     context = syntax.context()
-    for each in [*passes, *(pipeline() if options.emit != "mlir" else ())]:
+    if options.emit != "mlir":
+        passes = [*passes, *(kind() for kind in ADDED_PASSES.values()), *pipeline()]
+    for each in passes:
         each.apply(context, module)
         if options.print_between_passes:
             print(f"// IR after {each.name}\n{text()}", file=sys.stderr)
@@ -172,6 +179,11 @@ def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse
 
 
 def _run(options: argparse.Namespace) -> bool:
+    import_installed()
+    if options.list_passes:
+        for name, kind in (ADDED_PASSES | PASSES).items():
+            print(f"{name:17} {kind.__doc__}")
+        return True
     passes, outputs, failed = list(_passes(options.passes)), [], False
     with statistics.collecting() as collected:
         for file in options.files or ["-"]:
@@ -194,8 +206,4 @@ def _run(options: argparse.Namespace) -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _arguments().parse_intermixed_args(argv)
-    if options.list_passes:
-        for name, kind in PASSES.items():
-            print(f"{name:18}{kind.__doc__}")
-        return 0
     return exit_status(PROGRAM, lambda: _run(options))

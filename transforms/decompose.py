@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.attributes import READERS, annotate, noted_int
-from fluid.dialect.definition import Value
+from fluid.dialect.definition import Definition, Value
+from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import Builder, Built, FluidOp
 from fluid.dialect.ops.constants import constant
 from fluid.dialect.syntax import blaming
@@ -33,15 +34,28 @@ class Decompose(FunctionPass):
 
     name = "decompose"
 
+    def selects(self, op: Definition) -> bool:
+        return op.is_composite
+
     def run(self, function: FuncOp) -> None:
         pending = list(function.body.block.ops)[::-1]
         while pending:
             op = pending.pop()
             builder = Builder(op)
-            if isinstance(op, FluidOp) and op.definition.is_composite and op.parent:
+            if isinstance(op, FluidOp) and self.selects(op.definition) and op.parent:
                 replace_op(op, decomposition(op, builder(op.results[0])), builder)
                 pending += reversed(builder.created)
             elif op.name == "arith.constant" and op.parent:
                 with blaming(op):
                     value = READERS["Dense"](op.properties["value"])
                 replace_op(op, builder.apply(constant, (), {"value": value}), builder)
+
+
+@dataclass(frozen=True)
+class DecomposeAdded(Decompose):
+    """Replaces only the ops of other packages."""
+
+    def selects(self, op: Definition) -> bool:
+        if not op.is_own and not op.is_composite:
+            raise ArgumentError(f"{op.name}: only a composite op can be added from outside fluid")
+        return not op.is_own
