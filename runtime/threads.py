@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fluid.dialect.errors import ArgumentError
+from fluid.runtime.mpiexec import local_ranks
 
 MAX_THREADS = 256
 
@@ -35,10 +36,18 @@ def _quotas(root: Path) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
-def available_threads(root: Path = Path("/")) -> int:
-    """The CPUs that this process may run on, or fewer under a quota."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+def available_threads(root: Path = Path("/"), process: int = 0) -> int:
+    """The CPUs that a process, by default this one, may run on, or fewer under a quota."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    allowed = len(os.sched_getaffinity(process)) if has_affinity else os.cpu_count()
     return max(1, min(allowed or 1, MAX_THREADS, *map(math.floor, _quotas(root))))
+
+
+def default_threads() -> int:
+    """Ranks on one host divide their launcher's CPUs, whether or not it has bound each to some."""
+    if (ranks := local_ranks()) == 1:
+        return available_threads()
+    return max(1, min(available_threads(), available_threads(process=os.getppid()) // ranks))
 
 
 def thread_count(requested: int | None) -> int:
@@ -46,7 +55,7 @@ def thread_count(requested: int | None) -> int:
     if requested is None:
         name, value = "FLUID_NUM_THREADS", os.environ.get("FLUID_NUM_THREADS", "").strip()
         if not value:
-            return available_threads()
+            return default_threads()
     if not value.isdecimal() or not 1 <= int(value) <= MAX_THREADS:
         raise ArgumentError(f"{name} must be a whole number from 1 to {MAX_THREADS}, not {value!r}")
     return int(value)

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -236,6 +237,7 @@ def test_awkward_cache_folder_on_a_restricted_mount(tmp_path, option):
     [
         ("PATH", "", "needs a C compiler.*apt install gcc"),
         ("CC", "no-such-compiler -O2", "'no-such-compiler', which was not found.*apt install"),
+        ("CC", "ziglang", "ziglang, which is not installed.*pip install ziglang"),
         ("CC", "'unclosed", "cannot read CC"),
         ("CC", "false", "the compiler failed"),
         ("CC", "true", "the compiler failed"),
@@ -244,6 +246,7 @@ def test_awkward_cache_folder_on_a_restricted_mount(tmp_path, option):
 def test_no_working_compiler(folder, monkeypatch, name, value, message):
     with monkeypatch.context() as broken:
         broken.delenv("CC", raising=False)
+        broken.setitem(sys.modules, "ziglang", None)
         broken.setenv(name, value)
         with pytest.raises(fluid.BuildError, match=message):
             call()
