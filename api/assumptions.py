@@ -6,6 +6,7 @@ those, in turn. So each such binding is recorded, and the trace holds while they
 
 from __future__ import annotations
 
+import builtins
 import functools
 import inspect
 import operator
@@ -33,7 +34,8 @@ MISSING = object()
 MAX_COMPARED_BYTES = 1 << 14
 
 _PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
-_MAPPINGS = (dict, UserDict, ChainMap, types.MappingProxyType)
+_FROZEN_DICT: type[Mapping[Any, Any]] = getattr(builtins, "frozendict", dict)  # From Python 3.15.
+_MAPPINGS = (dict, UserDict, ChainMap, types.MappingProxyType, _FROZEN_DICT)
 _CONTAINERS = (list, tuple, set, frozenset, deque, UserList, *_MAPPINGS)
 # Packages may come from several environments at once, so their folders are known by name.
 _INSTALLED = re.compile(

@@ -68,7 +68,9 @@ def _indices(after: Sequence[dis.Instruction]) -> int:
             if index and key.opname == "BUILD_TUPLE":
                 return int(key.argval)
             return len(key.argval) if isinstance(key.argval, tuple) else int(index == 1)
-        if not each.opname.startswith(("LOAD_", "BUILD_TUPLE")):
+        # From Python 3.14 on, a slice can be a constant.
+        loaded = each.argval if isinstance(each.argval, tuple) else [each.argval]
+        if not each.opname.startswith(("LOAD_", "BUILD_TUPLE")) or slice in map(type, loaded):
             break
     return 0
 
@@ -76,7 +78,7 @@ def _indices(after: Sequence[dis.Instruction]) -> int:
 def _is_numpy_call(before: Sequence[dis.Instruction]) -> bool:
     """Whether the instructions end by loading `np.something`, or a builtin such as `float`."""
     # A ufunc takes tensors too, and otherwise gives an array, which the trace then sees.
-    if before and isinstance(vars(np).get(before[-1].argrepr.split(" ")[0]), np.ufunc):
+    if before and isinstance(vars(np).get(str(before[-1].argval)), np.ufunc):
         return False
     for index, each in enumerate(reversed(before)):
         if each.opname not in _ATTRIBUTE_LOADS:
