@@ -66,7 +66,10 @@ def write(path: PathLike, kind: str, contents: Any, tensors: Mapping[str, Array]
     # The library copies an array's memory without regard to its strides.
     dense = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     # One key, since the library lists several in a different order each time.
-    data = save(dense, {_KEY: json.dumps(notes)})
+    replace_file(path, save(dense, {_KEY: json.dumps(notes)}))
+
+
+def replace_file(path: PathLike, data: bytes) -> None:
     try:
         # Through a link, not over it.
         with _replacing(Path(os.path.realpath(as_path(path)))) as file:

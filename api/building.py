@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -21,9 +21,8 @@ from fluid.dialect.attributes import (
     value_spec,
 )
 from fluid.dialect.cpus import host_cpu
-from fluid.dialect.kernel import CheckOp, KernelOp
+from fluid.dialect.kernel import CheckOp, KernelOp, StartExchangeOp
 from fluid.dialect.signature import Signature, entry_function, functions
-from fluid.dialect.syntax import context
 from fluid.options import Options
 from fluid.runtime.cache import Entry, cache_key, cached
 from fluid.runtime.executable import Executable, Slot, Storages, to_plain
@@ -86,6 +85,9 @@ def _entry(function: FuncOp, numbers: Mapping[str, int], target: Target, folder:
         if isinstance(op, CheckOp)
     ]
     description = {"source": source, "stats": stats, "slots": slots, "checks": checks}
+    description["exchanges"] = [
+        noted_str(op, "label") for op in ops if isinstance(op, StartExchangeOp)
+    ]
     is_split = any("split" in op.attributes for op in kernels)
     return Entry({**description, "is_split": is_split}, library)
 
@@ -95,7 +97,7 @@ def _names(function: FuncOp, note: str) -> tuple[str, ...]:
     return READERS["tuple[str, ...]"](listed) if listed != to_attribute([]) else ()
 
 
-def _compile(
+def compiled_entry(
     function: FuncOp, storages: Mapping[str, Storage], target: Target, folder: Path
 ) -> Entry:
     parent = function.parent_op()
@@ -122,15 +124,18 @@ class Build:
 
     program: Program
     options: Options
+    # What each storage kept when the code was last loaded. It may have settled further since.
+    _keeps: dict[str, frozenset[str]] = field(default_factory=dict, init=False)
 
     def load(self) -> tuple[Executable, Storages]:
         target, storages = self.options.target, self.program.persistables
+        self._keeps.update({name: storage.keeps for name, storage in storages.items()})
         key = cache_key(target.compiler(), _fingerprint(self.program), self.options)
 
         def entry() -> Entry:
             with target.meanwhile():
                 return cached(
-                    key, lambda folder: _compile(self.planned(), storages, target, folder)
+                    key, lambda folder: compiled_entry(self.planned(), storages, target, folder)
                 )
 
         executable = self.options.load(key, entry)
@@ -139,16 +144,16 @@ class Build:
     def planned(self) -> FuncOp:
         """A copy of the entry function after every pass, in a module of its own."""
         # A warm start never loads the passes.
+        from fluid.transforms.history import run_passes
         from fluid.transforms.pipeline import pipeline
 
         function = entry_function(self.program.module).clone()
-        module, ctx, signature = ModuleOp([function]), context(), Signature(function)
+        signature = Signature(function)
         for persistable in signature.persistables:
             storage = self.program.persistables[persistable.name]
-            persistable.keeps = tuple(sorted(storage.keeps))
+            persistable.keeps = tuple(sorted(self._keeps.get(persistable.name, storage.keeps)))
             persistable.is_constant = storage.is_constant
         signature.write()
         self.options.target.machine().mark(function)
-        for each in pipeline(self.options.passes):
-            each.apply(ctx, module)
+        run_passes(pipeline(self.options.passes), function)
         return function

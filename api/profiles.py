@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 GIGA, MICRO = 1e9, 1e-6
 _FIGURE_HEADINGS = ("us", "share", "waiting", "GFLOP/s", "of peak", "GB/s", "of memory")
@@ -26,6 +27,31 @@ class KernelProfile:
     busy_seconds: float
 
 
+class Figures(NamedTuple):
+    """Rates are for a second. Shares are of the call, of the threads' time, and of the limits."""
+
+    seconds: float = 0
+    share: float = 0
+    waiting: float = 0
+    flops: float = 0
+    of_peak: float = 0
+    bandwidth: float = 0
+    of_memory: float = 0
+
+    def cells(self) -> list[str]:
+        if not self.seconds:
+            return ["-"] * len(self)
+        return [
+            f"{self.seconds / MICRO:,.2f}",
+            f"{self.share:.1%}",
+            f"{self.waiting:.0%}",
+            f"{self.flops / GIGA:,.1f}",
+            f"{self.of_peak:.0%}",
+            f"{self.bandwidth / GIGA:,.1f}",
+            f"{self.of_memory:.0%}",
+        ]
+
+
 @dataclass(frozen=True)
 class Profile:
     """The kernels are in the order in which they run. The limits are for this many threads."""
@@ -43,42 +69,36 @@ class Profile:
     @property
     def waiting(self) -> float:
         """The share of the threads' time that they spend outside any kernel."""
-        return self._waiting(self.kernels)
+        return self.figures(self.kernels).waiting
 
-    def _waiting(self, kernels: Sequence[KernelProfile]) -> float:
-        available = self.threads * sum(kernel.seconds for kernel in kernels)
-        return 1 - sum(kernel.busy_seconds for kernel in kernels) / available if available else 0
-
-    def _figures(self, kernels: Sequence[KernelProfile]) -> list[str]:
-        seconds = sum(kernel.seconds for kernel in kernels)
-        if not seconds:
-            return ["-"] * len(_FIGURE_HEADINGS)
+    def figures(self, kernels: Sequence[KernelProfile]) -> Figures:
+        """Of some of its kernels together."""
+        if not (seconds := sum(kernel.seconds for kernel in kernels)):
+            return Figures()
+        busy = sum(kernel.busy_seconds for kernel in kernels) / (self.threads * seconds)
         flops = sum(kernel.flops for kernel in kernels) / seconds
         traffic = sum(kernel.bytes for kernel in kernels) / seconds
-        return [
-            f"{seconds / MICRO:,.2f}",
-            f"{seconds / self.seconds:.1%}",
-            f"{max(self._waiting(kernels), 0):.0%}",
-            f"{flops / GIGA:,.1f}",
-            f"{flops / self.peak_flops:.0%}",
-            f"{traffic / GIGA:,.1f}",
-            f"{traffic / self.peak_bandwidth:.0%}",
-        ]
+        rates = flops, flops / self.peak_flops, traffic, traffic / self.peak_bandwidth
+        return Figures(seconds, seconds / self.seconds, max(1 - busy, 0), *rates)
 
-    def _kernel_rows(self) -> list[list[str]]:
-        return [
-            [str(kernel.phase), *self._figures([kernel]), _loops(kernel), ", ".join(kernel.ops)]
-            for kernel in self.kernels
-        ]
-
-    def _kind_rows(self) -> list[list[str]]:
+    def kinds(self) -> list[list[KernelProfile]]:
+        """The kernels that hold the same ops, slowest first."""
         kinds: dict[tuple[str, ...], list[KernelProfile]] = {}
         for kernel in self.kernels:
             kinds.setdefault(kernel.ops, []).append(kernel)
-        slowest_first = sorted(kinds.values(), key=lambda alike: -sum(k.seconds for k in alike))
+        return sorted(kinds.values(), key=lambda alike: -sum(k.seconds for k in alike))
+
+    def _kernel_rows(self) -> list[list[str]]:
         return [
-            *([str(len(ks)), *self._figures(ks), ", ".join(ks[0].ops)] for ks in slowest_first),
-            [str(len(self.kernels)), *self._figures(self.kernels), "whole call"],
+            [str(k.phase), *self.figures([k]).cells(), loops(k.extents, k.runs), ", ".join(k.ops)]
+            for k in self.kernels
+        ]
+
+    def _kind_rows(self) -> list[list[str]]:
+        named = [(alike, ", ".join(alike[0].ops)) for alike in self.kinds()]
+        return [
+            [str(len(kernels)), *self.figures(kernels).cells(), name]
+            for kernels, name in (*named, (self.kernels, "whole call"))
         ]
 
     def __str__(self) -> str:
@@ -93,8 +113,8 @@ class Profile:
         )
 
 
-def _loops(kernel: KernelProfile) -> str:
-    return "x".join(map(str, kernel.extents)) + f", {kernel.runs} strips" * (kernel.runs != 1)
+def loops(extents: Sequence[int], runs: int) -> str:
+    return "x".join(map(str, extents)) + f", {runs} strips" * (runs != 1)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

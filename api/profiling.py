@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,8 @@ from fluid.runtime.threads import available_threads
 from fluid.runtime.toolchain import build_library, c_compiler
 
 if TYPE_CHECKING:  # Importing fluid loads neither the passes nor the emitters.
+    from xdsl.dialects.func import FuncOp
+
     from fluid.codegen.c_timed import TimedSource
 
 MIN_CALLS, MAX_CALLS = 5, 10_000
@@ -42,6 +44,11 @@ def require_cpu(is_gpu: bool) -> None:
         raise ArgumentError("only the cpu target can be profiled; on a GPU, use Nsight Systems")
 
 
+def check_seconds(seconds: float) -> None:
+    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+        raise ArgumentError(f"seconds must be finite and not negative, not {seconds!r}")
+
+
 def _library(source: TimedSource) -> bytes:
     units, flags = source.units(available_threads()), source.cpu.compiler_flags
     key = cache_key(c_compiler(), units, flags)
@@ -49,9 +56,9 @@ def _library(source: TimedSource) -> bytes:
 
 
 @contextmanager
-def _standing_in(library: bytes, binding: Binding, counters: Array) -> Iterator[None]:
+def _standing_in(library: bytes, binding: Binding, pointers: Sequence[Any]) -> Iterator[None]:
     call, loaded = binding.call, load(library, ffi())
-    state = ffi().new("void *[]", [*binding.state, binding.address(counters)])
+    state = ffi().new("void *[]", pointers)
     usual = call.entry, call.state
     try:
         call.entry, call.state = ffi().cast("void *", loaded.fluid_main), state
@@ -90,27 +97,36 @@ def _kernels(source: TimedSource, sizes: Sizes, times: Array) -> Iterator[Kernel
             yield KernelProfile(phase, source_ops(op), *work_of(op, known), own * scale, own)
 
 
+def timed(
+    planned: FuncOp,
+    binding: Binding,
+    state: Sequence[Any],
+    call: Callable[[], object],
+    seconds: float,
+) -> Profile:
+    """Times `call`, which launches the binding, on these state pointers. It needs the lock."""
+    from fluid.codegen.c_timed import TimedSource
+
+    source, rows = TimedSource(planned), 1 + binding.executable.threads
+    counters = allocate(rows * source.row_length, I64).reshape(rows, -1)
+    with _standing_in(_library(source), binding, [*state, binding.address(counters)]):
+        samples = _typical(_samples(call, counters, seconds))
+    threads = int(samples[0, 0, 0])
+    kernels = tuple(_kernels(source, binding.sizes, samples.mean(axis=0) * NANOSECOND))
+    return Profile(kernels, threads, len(samples), peak_flops(threads), peak_bandwidth(threads))
+
+
 def profile(
     function: NativeFunction | CompiledModel, /, *args: Any, seconds: float = 1.0, **kwargs: Any
 ) -> Profile:
     """Calls what `jit` or `compile` made for about `seconds`. A training step goes on training."""
-    from fluid.codegen.c_timed import TimedSource
-
     if not isinstance(function, NativeFunction | CompiledModel):
         found = type(function).__name__
         raise ArgumentError(f"profile needs what fluid.jit or fluid.compile made, not a {found}")
-    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
-        raise ArgumentError(f"seconds must be finite and not negative, not {seconds!r}")
+    check_seconds(seconds)
     require_cpu(function.options.target.is_gpu)
     call = partial(function, *args, **kwargs)
     with LOCK:
         call()
-        variant = function.last_run
-        source, binding = TimedSource(variant.planned()), variant.binding
-        rows = 1 + binding.executable.threads
-        counters = allocate(rows * source.row_length, I64).reshape(rows, -1)
-        with _standing_in(_library(source), binding, counters):
-            samples = _typical(_samples(call, counters, seconds))
-    threads = int(samples[0, 0, 0])
-    kernels = tuple(_kernels(source, variant.sizes, samples.mean(axis=0) * NANOSECOND))
-    return Profile(kernels, threads, len(samples), peak_flops(threads), peak_bandwidth(threads))
+        binding = function.last_run.binding
+        return timed(function.last_run.planned(), binding, list(binding.state), call, seconds)

@@ -17,6 +17,7 @@ from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp, YieldOp
 from fluid.dialect.signature import set_name
 from fluid.dialect.sizes import product
+from fluid.transforms.history import note_merger
 
 # Past this many kernels, a larger body only spills registers and slows the C compiler.
 MAX_MEMBERS = 96
@@ -154,6 +155,8 @@ class Group:
             op for op in sorted(self.members, key=position.__getitem__) if isinstance(op, KernelOp)
         ]
         lead = self.contraction or kernels[-1]
+        # A copy that merges, such as one into the next layer's padding, is no longer done at all.
+        computing = [op for op in kernels if len(op.body.ops) > 1]
         body = Block(arg_types=lead.body.arg_types[: bool(lead.factors)])
         factors = list(zip(lead.operands, self.members[lead].reads, strict=True))[: lead.factors]
         loads: dict[tuple[SSAValue, Access], SSAValue] = {}
@@ -183,6 +186,7 @@ class Group:
         kind = ContractOp if self.contraction else NestOp
         types = [value.type for value in stores]
         fused = kind.of([value for value, _ in reads], indexing, body, types, lead.location)
+        note_merger(computing, [fused])
         origins = (name for op in kernels for name in noted_str(op, "origin").split())
         annotate(fused, origin=" ".join(dict.fromkeys(origins)))
         for name in filter(lead.attributes.__contains__, ("interleave", "borders", "pairs")):

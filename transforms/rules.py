@@ -12,9 +12,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from fluid.dialect.definition import Definition, Value
+from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import Builder, FluidOp, ssa
 from fluid.dialect.signature import set_name
 from fluid.transforms import statistics
+from fluid.transforms.history import note_merger
 from fluid.transforms.ordering import producers, sort_block
 from fluid.transforms.patterns import Pattern, call_with
 
@@ -76,22 +78,26 @@ def unmet(guard: Guard) -> str:
 def replace_op(op: Operation, results: Sequence[Value], builder: Builder) -> None:
     """Redirects the op's uses, then erases it and whatever only it needed."""
     for old, new in zip(op.results, map(ssa, results), strict=True):
-        assert old.type == new.type, f"a rewrite of {op.name} changed {old.type} to {new.type}"
+        if old.type != new.type:
+            raise ArgumentError(f"a rewrite of {op.name} changed {old.type} to {new.type}")
         old.replace_all_uses_with(new)
         set_name(new, new.name_hint or old.name_hint)
     if "origin" in op.attributes:
         for created in builder.created:
             created.attributes["origin"] = op.attributes["origin"]
-    erase_unused(op)
+    note_merger(erase_unused(op), builder.created)
 
 
-def erase_unused(op: Operation) -> None:
-    pending = [op]
+def erase_unused(op: Operation) -> list[Operation]:
+    """Erases the op if it is unused, and whatever only it needed. Gives all that it erased."""
+    pending, erased = [op], []
     while pending:
         op = pending.pop()
         if op.parent is not None and not any(result.uses for result in op.results):
             pending += producers(op)
             op.parent.erase_op(op)
+            erased.append(op)
+    return erased
 
 
 def apply_rules(function: FuncOp, rules: Sequence[Rule]) -> None:

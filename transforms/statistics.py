@@ -6,23 +6,31 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from xdsl.ir import Operation
 
 from fluid.dialect.syntax import place
 
 
+class Decline(NamedTuple):
+    op: Operation
+    # The op's, when the rule met it. Later passes may erase the op.
+    place: str
+    reason: str
+
+
 class Statistics:
     def __init__(self) -> None:
         self.hits: Counter[str] = Counter()
-        self.declines: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+        self.declines: defaultdict[str, list[Decline]] = defaultdict(list)
 
     def __str__(self) -> str:
         lines = []
         for rule in {**self.hits, **self.declines}:
             declines = self.declines.get(rule, [])
             lines.append(f"{rule}: {self.hits[rule]} applied, {len(declines)} declined")
-            lines += [f"  {where}: {reason}" for where, reason in declines]
+            lines += [f"  {where}: {reason}" for _, where, reason in declines]
         return "\n".join(lines) or "no rule matched"
 
 
@@ -46,4 +54,4 @@ def hit(rule: str) -> None:
 
 def decline(rule: str, op: Operation, reason: str) -> None:
     if statistics := _current.get():
-        statistics.declines[rule].append((place(op), reason))
+        statistics.declines[rule].append(Decline(op, place(op), reason))
