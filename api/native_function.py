@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fluid.dialect.errors import ArgumentError
@@ -14,6 +14,7 @@ from fluid.runtime.storage import LOCK
 from fluid.variant import MISS, Variant
 
 if TYPE_CHECKING:
+    from fluid.archive import PathLike
     from fluid.family import Family
 
 # The least recently used are dropped. They come back from the disk cache.
@@ -24,13 +25,17 @@ MAX_ATTEMPTS = 8
 _tracing = RECORDER.get
 
 
+def _miss(arguments: Sequence[Any]) -> object:
+    return MISS
+
+
 class NativeFunction(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
         self._variants: dict[object, list[Variant]] = {}
         self._families: dict[object, Family] = {}
         self._latest: Variant | None = None
-        self._run: Callable[[Sequence[Any]], Any] = lambda _: MISS
+        self._run: Callable[[Sequence[Any]], Any] = _miss
 
     @abstractmethod
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -49,8 +54,8 @@ class NativeFunction(ABC):
             # Another thread may rebind a name between the choice and the call.
             for _ in range(MAX_ATTEMPTS):
                 variant = self._latest = self._choose(key, make)
-                if is_flat and not variant.is_on_device:
-                    self._run = variant.run
+                # The short way leads only to the latest variant, so that `last_run` is right.
+                self._run = variant.run if is_flat and not variant.is_on_device else _miss
                 if (result := variant.run(leaves)) is not MISS:
                     return result
         raise ArgumentError("something that the function reads keeps changing during the call")
@@ -89,3 +94,24 @@ class NativeFunction(ABC):
     def source(self) -> str:
         """The C or CUDA that ran last."""
         return self.last_run.binding.executable.source
+
+    def report(
+        self,
+        path: PathLike,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        seconds: float = 1.0,
+        title: str | None = None,
+    ) -> None:
+        """Writes an HTML page on the code that ran last: how it was made, and where its time goes.
+
+        It is timed for about `seconds` on a copy of its state, so nothing changes. Arguments that
+        `inputs` does not name are made up.
+        """
+        from fluid.reporting.page import write_report
+
+        title = title or getattr(self, "__name__", None)
+        results = list(getattr(self, "outputs", ()))
+        write_report(
+            self.last_run, self.options.target, path, inputs or {}, seconds, title, results
+        )

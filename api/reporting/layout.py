@@ -1,0 +1,91 @@
+"""Where a graph's boxes and edges go, by Graphviz. It is given sizes, and never a name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pygraphviz import AGraph  # type: ignore
+
+from fluid.reporting.nodes import Node
+
+POINTS_PER_INCH = 72
+# These suit the font in page.css.
+CHARACTER_WIDTH, PADDING, BOX_HEIGHT = 7.3, 20, 40
+MAX_CHARACTERS = 30
+# An edge costs Graphviz a hidden node in each rank that it passes. A longer one goes straight.
+MAX_ROUTED_RANKS = 24
+# The gaps are in inches. `nslimit` bounds the search for positions, in steps for each node.
+_SETTINGS = {"nodesep": 0.2, "ranksep": 0.25, "nslimit": 20}
+
+
+class Box(NamedTuple):
+    node: Node
+    # Of its centre.
+    x: float
+    y: float
+    width: float
+
+
+class Edge(NamedTuple):
+    tail: Node
+    head: Node
+    # Of a cubic Bézier curve.
+    points: Sequence[tuple[float, float]]
+    is_routed: bool
+
+
+class Drawing(NamedTuple):
+    width: float
+    height: float
+    boxes: list[Box]
+    edges: list[Edge]
+
+
+def _routed(nodes: Sequence[Node]) -> list[tuple[Node, Node]]:
+    """The short edges. A node without inputs keeps one too, which brings it near that reader."""
+    depth: dict[Node, int] = {}
+    for node in nodes:
+        depth[node] = max((depth[tail] + 1 for tail in node.inputs), default=0)
+    nearest_reader: dict[Node, Node] = {}
+    for head in sorted(nodes, key=depth.__getitem__, reverse=True):
+        nearest_reader |= dict.fromkeys(head.inputs, head)
+    return [
+        (tail, head)
+        for head in nodes
+        for tail in head.inputs
+        if depth[head] - depth[tail] <= MAX_ROUTED_RANKS
+        or (nearest_reader[tail] is head and not depth[tail])
+    ]
+
+
+def draw(nodes: Sequence[Node]) -> Drawing:
+    """Each node comes after its inputs."""
+    graph = AGraph(directed=True, **_SETTINGS)
+    graph.node_attr.update(shape="box", label="", fixedsize=True)
+    graph.node_attr.update(height=BOX_HEIGHT / POINTS_PER_INCH)
+    graph.edge_attr.update(arrowhead="none")
+    widths = {}
+    for node in nodes:
+        characters = min(max(len(node.title), len(node.caption)), MAX_CHARACTERS)
+        widths[node] = round(characters * CHARACTER_WIDTH + PADDING)
+        graph.add_node(node.id, width=widths[node] / POINTS_PER_INCH)
+    graph.add_edges_from((tail.id, head.id) for tail, head in _routed(nodes))
+    graph.layout("dot")
+    *_, width, height = map(float, graph.graph_attr["bb"].split(","))
+
+    def points(text: str) -> list[tuple[float, float]]:
+        pairs = (pair.split(",") for pair in text.split())
+        return [(round(float(x), 1), round(height - float(y), 1)) for x, y in pairs]
+
+    boxes = {n: Box(n, *points(graph.get_node(n.id).attr["pos"])[0], widths[n]) for n in nodes}
+
+    def edge(tail: Node, head: Node) -> Edge:
+        if graph.has_edge(tail.id, head.id):
+            return Edge(tail, head, points(graph.get_edge(tail.id, head.id).attr["pos"]), True)
+        start = boxes[tail].x, boxes[tail].y + BOX_HEIGHT / 2
+        end = boxes[head].x, boxes[head].y - BOX_HEIGHT / 2
+        return Edge(tail, head, [start, start, end, end], False)
+
+    edges = [edge(tail, head) for head in nodes for tail in head.inputs]
+    return Drawing(width, height, list(boxes.values()), edges)
