@@ -49,6 +49,10 @@ def in_units(value: float, unit: str) -> str:
     return f"{value / 1000**power:.3g} {_PREFIXES[power]}{unit}"
 
 
+def _percent(fraction: float, digits: int = 0) -> str:
+    return f"{fraction:.{digits}%}"
+
+
 def _render(contents: Mapping[str, Any]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
@@ -57,7 +61,7 @@ def _render(contents: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"units": in_units, "percent": lambda x, digits=0: f"{x:.{digits}%}"}
+    environment.filters |= {"units": in_units, "percent": _percent}
     environment.globals["layout"] = layout
     style, script = ((_FOLDER / name).read_text("utf-8") for name in ("page.css", "page.js"))
     # The page's policy lets only this script run.
