@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from xdsl.ir import Operation, SSAValue
 
@@ -11,7 +12,7 @@ from fluid.codegen.expressions import expression
 from fluid.codegen.library import Vector
 from fluid.codegen.writer import Writer, integer, scaled, total
 from fluid.dialect import bodies
-from fluid.dialect.attributes import dtype_of, noted_str, value_spec
+from fluid.dialect.attributes import dtype_of, noted_int, noted_str, value_spec
 from fluid.dialect.kernel import KernelOp, ReduceOp
 from fluid.dialect.sizes import highest, surely
 from fluid.dialect.spec import F32, F64
@@ -33,7 +34,10 @@ class Nest(Body):
             for inner in op.body.ops
             if isinstance(inner, ReduceOp) and inner.results[0] in self.live
         ]
-        self.row_steps = op.indexing.vectors(self.reduced, self.along, self.lanes)
+        self.row_block = noted_int(op, "row_block") or 1
+        self.block_steps = (
+            op.indexing.vectors(self.reduced, self.along, self.lanes) * self.row_block
+        )
 
     def emit(self) -> None:
         writes = self.op.indexing.writes
@@ -48,7 +52,7 @@ class Nest(Body):
         ]
         needs = [[r.operands[0] for r in stage] for stage in stages]
         needs[-1] = [self.op.yielded[index] for index in spread]
-        remembered, room = self.worth_remembering(needs), MAX_REMEMBERED - self.row_steps
+        remembered, room = self.worth_remembering(needs), MAX_REMEMBERED - self.block_steps
         if not remembered or surely(-room - 1):
             self.rows(stages, needs, spread, {})
         elif surely(room):
@@ -66,18 +70,56 @@ class Nest(Body):
         spread: Sequence[int],
         remembered: dict[SSAValue, int],
     ) -> None:
-        writes, steps = self.op.indexing.writes, min(highest(self.row_steps), MAX_REMEMBERED)
+        writes, steps = self.op.indexing.writes, min(highest(self.block_steps), MAX_REMEMBERED)
         self.hoist_within()
-        for _ in self.points(self.op.indexing.kept):
+        for _ in self.blocks():
             for index in (index for index, write in enumerate(writes) if write.reach):
                 self.clear(index)
             for slot, value in enumerate(remembered):
                 self.out(f"{self.type(value)} row{slot}[{steps}];")
             for stage, reductions in enumerate(stages):
-                self.hoist(v for v, s in self.stage.items() if s == stage and not self.is_inner(v))
-                if needs[stage]:
-                    self.sweep(stage, reductions, () if reductions else spread, remembered)
-            self.store_rows(index for index in range(len(writes)) if index not in spread)
+                if remembered and needs[stage]:
+                    self.out(f"int64_t step{stage} = 0;")
+                ready = [v for v, s in self.stage.items() if s == stage and not self.is_inner(v)]
+                with self.each_row(
+                    [*ready, *(r.results[0] for r in reductions)] * bool(reductions)
+                ):
+                    self.hoist(ready)
+                    if needs[stage]:
+                        self.sweep(stage, reductions, () if reductions else spread, remembered)
+                    if stage == len(stages) - 1:
+                        self.store_rows(i for i in range(len(writes)) if i not in spread)
+
+    def blocks(self) -> Iterator[None]:
+        """Opens the kept loops. With a `row_block`, the last takes that many rows at a time."""
+        if self.row_block == 1:
+            yield from self.points(self.op.indexing.kept)
+            return
+        *outer, last = self.op.indexing.kept
+        start, end = self.bounds(last)
+        for _ in self.points(outer):
+            with self.out.loop("top", start, end, self.row_block), self.scope():
+                self.out(f"const int64_t rows = least({end} - top, {self.row_block});")
+                self.indices[last] = "(top + r)"
+                yield
+
+    @contextmanager
+    def each_row(self, lasting: Sequence[SSAValue]) -> Iterator[None]:
+        """One stage for each row of the block. Later stages find the `lasting` values in arrays."""
+        if self.row_block == 1:
+            yield
+            return
+        last = self.op.indexing.kept[-1]
+        kept = [v for v in lasting if v in self.live and last in self.varies[v]]
+        names = {v: f"kept{self.numbers.setdefault(v, len(self.numbers))}" for v in kept}
+        names = {value: name for value, name in names.items() if value not in self.names}
+        for value, name in names.items():
+            self.out(f"{self.type(value)} {name}[{self.row_block}] __attribute__((unused));")
+        with self.out.loop("r", 0, "rows"), self.scope():
+            yield
+            for value, name in names.items():
+                self.out(f"{name}[r] = {self.value(value)};")
+        self.names.update({value: f"{name}[r]" for value, name in names.items()})
 
     def clear(self, index: int) -> None:
         """Zeroes all that this point's additions to a result could reach."""
@@ -132,8 +174,6 @@ class Nest(Body):
         remembered: dict[SSAValue, int],
     ) -> None:
         sums = [Accumulator(self, reduction) for reduction in reductions]
-        if remembered:
-            self.out(f"int64_t step{stage} = 0;")
         for _ in self.points(self.reduced):
             rows = {value: f"row{slot}[step{stage}]" for slot, value in enumerate(remembered)}
             self.names.update({v: rows[v] for v, made in remembered.items() if made < stage})

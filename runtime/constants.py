@@ -24,6 +24,10 @@ from fluid.runtime.storage import ALIGNMENT, Storage
 _PAGE_WORDS, _PAGES_AT_ONCE = 512, 64
 
 
+def _is_finite(array: Array) -> bool:
+    return bool(np.isfinite(array).all())
+
+
 class Constant(Storage):
     """Nothing writes it, so whatever is computed from it can be kept."""
 
@@ -34,7 +38,7 @@ class Constant(Storage):
     @functools.cached_property
     def is_constant(self) -> bool:
         """To the passes, one with an infinity or a NaN is a persistable like any other."""
-        return bool(np.isfinite(self.on_host()).all())
+        return _is_finite(self.on_host())
 
     @functools.cached_property
     def digest(self) -> str:
@@ -74,7 +78,11 @@ def set_aside(arrays: Sequence[Array]) -> list[Constant]:
     with cache.cache_folder() as folder, tempfile.TemporaryFile(dir=folder) as file:
         _write_vectors(file, arrays)
         vectors = _map_vectors(file, ((array.size, array.dtype) for array in arrays))
-    return [Constant(spec_of(a), vector) for a, vector in zip(arrays, vectors, strict=True)]
+    constants = [Constant(spec_of(a), vector) for a, vector in zip(arrays, vectors, strict=True)]
+    for constant, array in zip(constants, arrays, strict=True):
+        # Asked later, this would bring the whole file back.
+        constant.is_constant = _is_finite(array)
+    return constants
 
 
 def evict(storages: Iterable[Storage]) -> None:

@@ -36,6 +36,7 @@ def with_constants(executable: Executable, storages: Sequence[Storage]) -> dict[
     """
     once = executable.precomputation
     ready = [*storages, *(precomputed(once, storages) if once else ())]
+    evict(storages)
     for slot in executable.slots:
         number, _ = slot.members[0]
         if isinstance(source := ready[number], Constant):

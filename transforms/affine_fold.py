@@ -17,10 +17,11 @@ from fluid.dialect.operation import Built, FluidOp, producer, ssa
 from fluid.dialect.ops import scalar
 from fluid.dialect.ops.activations import hard_swish
 from fluid.dialect.ops.convolutions import conv2d, conv2d_transpose
-from fluid.dialect.ops.linear import fc, matmul, mul
+from fluid.dialect.ops.linear import contract, fc, matmul, mul
 from fluid.dialect.ops.norms import batch_norm
 from fluid.dialect.ops.reductions import reduce_mean, reduce_sum, reduced_axes
 from fluid.dialect.ops.scalar import aligned, elementwise_add, elementwise_mul, rsqrt
+from fluid.dialect.ops.views import innermost
 from fluid.dialect.sizes import Shape
 from fluid.dialect.spec import with_dim
 from fluid.transforms.constants import has_constants, is_constant, number
@@ -33,6 +34,8 @@ x, y, w, b, c, mean, variance = variables("x y w b c mean variance")
 axis, b_axis, n = variables("axis b_axis n")
 
 _CONVOLUTIONS = (conv2d, conv2d_transpose)
+# An image is likely to have more pixels than this, so its weights are the less to scale.
+FEW_OUTPUTS = 96
 
 
 def _maker(value: Value) -> FluidOp:
@@ -191,6 +194,25 @@ def is_over_pixels(op: FluidOp) -> bool:
     return sorted(reduced_axes(4, **op.settings)) == [2, 3]
 
 
+def gates_channels(x: Value, c: Value, axis: int) -> bool:
+    """The scale must have one number for each channel of each image."""
+    return x.rank == 4 and axis in (-1, 0) and c.shape == (*x.shape[:2], 1, 1) != x.shape
+
+
+def is_narrowing(w: Value, op: FluidOp) -> bool:
+    """The convolution must keep each pixel to itself, and have few outputs."""
+    is_plain = not any(op.settings["paddings"]) and op.settings["strides"] == (1, 1) == w.shape[2:]
+    return is_plain and op.settings["groups"] == 1 and w.spec.fixed_shape[0] <= FEW_OUTPUTS
+
+
+def _gated_weights(x: Value, c: Value, w: Value) -> Value:
+    (batch, channels, *size), outputs = x.shape, w.shape[0]
+    filters = innermost(w.reshape((1, outputs, channels, 1, 1)), axis=1)
+    gated = filters * c.reshape((batch, 1, channels, 1, 1))
+    image = innermost(x, axis=1).reshape((batch, 1, channels, *size))
+    return contract(image, gated, dim=(2,), interleave=True)
+
+
 _biased = single_use(elementwise_add(y, b, axis=b_axis))
 _scaled = single_use(elementwise_mul(x, c, axis=axis), "scaled")
 
@@ -279,6 +301,15 @@ RULES = [
     ),
 ]
 
+# conv2d(x * c, w)  ->  conv2d(x, w * c) for each image, as after squeeze-excite. It comes last,
+# since nothing folds into such weights.
+GATE = Rule(
+    "gate-weights",
+    match=conv2d(_scaled, w),
+    where=[has_constant_weights, gates_channels, is_narrowing],
+    replace=_gated_weights,
+)
+
 
 @dataclass(frozen=True)
 class AffineFold(FunctionPass):
@@ -289,3 +320,4 @@ class AffineFold(FunctionPass):
     def run(self, function: FuncOp) -> None:
         if has_constants(function):
             apply_rules(function, RULES)
+            apply_rules(function, [GATE])

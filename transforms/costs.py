@@ -30,6 +30,7 @@ _SLOW_OPS = {
     **dict.fromkeys(["arith.divsi", "arith.remsi"], 100),
 }
 _ACROSS_LANES = 12
+_L2_LINE_CYCLES = 1.5
 
 
 def lane_use(columns: Dim, lanes: int) -> float:
@@ -91,6 +92,8 @@ def cycles(op: KernelOp) -> float:
     along, lanes = noted_ints(op, "lanes")
     if not isinstance(op, ContractOp):
         return nest_cycles(op, op.indexing, along, lanes)
-    *outer, columns, depth = typical_domain(op)
+    *outer, rows, columns, depth = typical_domain(op)
     vectors = math.prod(outer) * ceil_div(columns, lanes)
-    return vectors * (depth / 2 + _body_cycles(op) + len(op.touched) - 2)
+    # With few rows, the multiply-adds wait for the right factor.
+    step = max(rows / 2, _L2_LINE_CYCLES)
+    return vectors * (depth * step + rows * (_body_cycles(op) + len(op.touched) - 2))

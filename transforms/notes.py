@@ -17,6 +17,7 @@ from fluid.dialect.gpu import BLOCK_THREADS
 from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
 from fluid.dialect.syntax import blaming
 from fluid.transforms.function_pass import Machine, is_planned
+from fluid.transforms.tile import suits_row_blocks
 
 _PLACE = re.compile(r"(arena|fetch|state) [0-9]{1,18}|(arena|scratch) [-+*(), \w]+")
 # No cache block or scratch area is larger than the largest tensor.
@@ -53,8 +54,11 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
     if "split" in op.attributes:
         cuts = len(noted_ints(op, "split")) // 2 if is_gpu or "strip" in op.attributes else 1
         _expect(op, "split", "a kept loop and a granule", *[op.indexing.kept, _POSITIVE] * cuts)
-    if "edge_rows" in op.attributes and noted_int(op, "edge_rows") < 1:
-        raise ArgumentError(f"{op.name}: `edge_rows` must be positive")
+    for name in filter(op.attributes.__contains__, ("edge_rows", "row_block")):
+        if noted_int(op, name) < 1:
+            raise ArgumentError(f"{op.name}: `{name}` must be positive")
+    if "row_block" in op.attributes and (is_gpu or not suits_row_blocks(op)):
+        raise ArgumentError(f"{op.name}: `row_block` is for stages over rows, on a CPU")
     if "inplace" in op.attributes:
         operands = range(-1, len(op.operands))
         _expect(op, "inplace", "an operand or -1 for each result", *[operands] * len(op.results))

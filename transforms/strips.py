@@ -223,7 +223,7 @@ class Strips(FunctionPass):
         position, state = positions(block), set(Signature(function).updated.values())
 
         def is_free(op: Operation) -> bool:
-            is_taken = "strip" in op.attributes or "library" in op.attributes
+            is_taken = not op.attributes.keys().isdisjoint(("strip", "library", "unfilled"))
             return isinstance(op, KernelOp) and not is_taken and state.isdisjoint(op.results)
 
         def grouped(*local: SSAValue) -> Group | None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.access import Access
-from fluid.dialect.attributes import annotate, noted_int, value_spec
+from fluid.dialect.attributes import annotate, noted_dims, noted_int, noted_ints, value_spec
 from fluid.dialect.bodies import element_bytes
 from fluid.dialect.cpus import CACHE_LINE, Cpu
 from fluid.dialect.estimates import eventual, typical
-from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
+from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, NestOp, ReduceOp
 from fluid.dialect.sizes import (
     Size,
     ceil_div,
@@ -29,11 +29,28 @@ BLOCK_BYTES = 256 << 10
 # Two units, each with a latency of four cycles.
 BUSY_SUMS = 8
 FEW_ROWS = 16
+BLOCK_VECTORS, BLOCKED_ROWS = 128, 8
+
+
+def suits_row_blocks(op: KernelOp) -> bool:
+    """Whether it has rows, with vectors along them, that it goes over more than once."""
+    indexing, along = op.indexing, noted_ints(op, "lanes")[:1]
+    if not indexing.kept or not along or along[0] not in indexing.reduced:
+        return False
+    sums = sum(isinstance(inner, ReduceOp) for inner in op.body.ops)
+    is_spread = any(write.strides[along[0]] for write in indexing.writes)
+    return sums + is_spread > 1 and not any(write.reach for write in indexing.writes)
 
 
 def tile_nest(op: NestOp, cpu: Cpu) -> None:
     lanes = cpu.vector_bytes // element_bytes(op)
-    annotate(op, lanes=(costs.vector_loop_last(op, lanes), lanes))
+    annotate(op, lanes=(along := costs.vector_loop_last(op, lanes), lanes))
+    op.attributes.pop("row_block", None)
+    if suits_row_blocks(op):
+        # Each stage of a short row waits for the last. Other rows' stages can fill that time.
+        steps = op.indexing.vectors(op.indexing.reduced, along, lanes)
+        if (rows := min(BLOCK_VECTORS // typical(steps), BLOCKED_ROWS)) > 1:
+            annotate(op, row_block=rows)
 
 
 def _flag(op: ContractOp) -> int:
@@ -126,6 +143,35 @@ def tile_contraction(op: ContractOp, cpu: Cpu) -> None:
     )
 
 
+def _drop_skipped_padding(op: ContractOp) -> None:
+    """Rows of an image's padding need no zeros if their only reader skips them."""
+    image, read, borders = op.operands[0], op.indexing.reads[0], noted_dims(op, "borders")
+    if not isinstance(join := image.owner, JoinOp) or not image.has_one_use() or not borders:
+        return
+    row, before, after = borders[:3]
+    if (
+        row != read.nested[1]
+        or row not in read.strides[:-3]
+        or read.offset
+        or min(before, after) < 0
+    ):
+        return
+    taps = op.indexing.domain[-1] // read.nested[0]
+    height = op.indexing.domain[read.strides.index(row)] + taps - 1
+    skipped = (0, before * row), ((height - after) * row, after * row)
+    for part in list(join.operands):
+        fill = part.owner
+        assert isinstance(fill, KernelOp) and fill.parent
+        loops = fill.indexing.collapse(range(len(fill.indexing.domain)))
+        *images, step = (write := loops.writes[0]).strides
+        is_rows = step == 1 and images in ([], [height * row])
+        if not fill.operands and is_rows and (write.offset, loops.domain[-1]) in skipped:
+            join.operands = [other for other in join.operands if other is not part]
+            fill.parent.erase_op(fill)
+            # From now on, `borders` is more than a hint.
+            annotate(op, unfilled=True)
+
+
 @dataclass(frozen=True)
 class Tile(FunctionPass):
     """Chooses vector loops, register tiles, cache blocks and packing."""
@@ -139,6 +185,8 @@ class Tile(FunctionPass):
         for op in function.body.block.ops:
             if isinstance(op, KernelOp):
                 tile(op, machine)
+            if isinstance(op, ContractOp):
+                _drop_skipped_padding(op)
 
 
 def tile(op: KernelOp, machine: Machine) -> None:

@@ -18,12 +18,14 @@ from fluid.dialect.ops.reductions import reduce_max, reduce_min, reduce_sum
 from fluid.dialect.ops.scalar import equal, isnan, where
 from fluid.dialect.ops.views import concat, innermost, narrow, reverse, slice, spread, transpose
 from fluid.dialect.ops.windows import at_most, fold, image_paddings, pad_last, unfold
-from fluid.dialect.sizes import Dim, Shape, surely
+from fluid.dialect.sizes import Dim, Shape, ceil_div, fixed, surely
 from fluid.dialect.spec import I32, common_dtype
 
 _IMAGE_AXES, _WINDOW_AXES = (2, 3), (4, 5)
 # An image with fewer, such as a model's input, is read as it lies.
 MANY_CHANNELS = 8
+# Along both axes. A pool with such a window is compiled for each size of image.
+HUGE_WINDOW = 512
 
 
 def _check(x: Value, w: Value, groups: int, *pairs: Extents, is_transposed: bool = False) -> None:
@@ -213,14 +215,19 @@ def _pool_windows(
     """The image with `fill` in its padding and `beyond` past that, and its windows."""
     if x.rank != 4 or not len(ksize) == len(strides) == len(dilations) == 2 or min(strides) < 1:
         raise ArgumentError(f"expected an image of rank 4 and pairs of sizes, but found {x.spec}")
-    x = pad_last(x, image_paddings(paddings), fill)
-    if ceil_mode:
-        axes = zip(x.shape[2:], ksize, strides, dilations, strict=True)
-        down, across = (
-            at_most(((size - 1) * gap + 1 - n) % step, step - 1) for n, size, step, gap in axes
-        )
-        x = pad_last(x, (0, down, 0, across), beyond)
-    return x, unfold(x, axes=_IMAGE_AXES, sizes=ksize, steps=strides, dilations=dilations)
+    edges, sizes, extras = list(image_paddings(paddings)), list(ksize), [0, 0, 0, 0]
+    for i, (length, step, gap) in enumerate(zip(x.shape[2:], strides, dilations, strict=True)):
+        before, after = edges[2 * i : 2 * i + 2]
+        short = (sizes[i] - 1) * gap + 1 - before - length - after
+        extra = at_most(short % step, step - 1) * ceil_mode
+        # Some models ask for a global pool with a huge window. Most of its cells read nothing.
+        if isinstance(length, int) or min(ksize) >= HUGE_WINDOW:
+            counted = max(fixed(before + length + after * (fill != beyond)), 1)
+            idle = max(min(sizes[i] - ceil_div(counted, gap), (after + extra) // gap), 0)
+            sizes[i], extra = sizes[i] - idle, extra - idle * gap
+        edges[2 * i + 1], extras[2 * i + 1] = after + min(extra, 0), max(extra, 0)
+    x = pad_last(pad_last(x, tuple(edges), fill), tuple(extras), beyond)
+    return x, unfold(x, axes=_IMAGE_AXES, sizes=tuple(sizes), steps=strides, dilations=dilations)
 
 
 @composite
@@ -266,7 +273,7 @@ def _pool2d_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) 
     if settings["pooling_type"] != "max":
         return NotImplemented
     padded, windows = _pool_windows(x, -math.inf, beyond=-math.inf, **settings)
-    size, spot = settings["ksize"], (*y.shape, 1, 1)
+    size, spot = tuple(map(fixed, windows.shape[-2:])), (*y.shape, 1, 1)
     cells = x.make(iota, size=math.prod(size), dtype=I32).reshape(size)
     is_largest = equal(windows, y.reshape(spot)) | isnan(windows)
     first = reduce_min(where(is_largest, cells, math.prod(size)), dim=_WINDOW_AXES, keep_dim=True)

@@ -18,6 +18,7 @@ from fluid.dialect.errors import FileError
 from fluid.dialect.spec import BOOL, F32, F64, I32, I64, Array, DType
 from fluid.importers.files import check_present
 from fluid.importers.model import Port
+from fluid.importers.onnx.outline import ITSELF, outline
 
 # The type that fluid computes each of ONNX's in.
 WORKING_DTYPES: dict[DType, DType] = {
@@ -59,7 +60,7 @@ def _check_text(message: Message) -> None:
 
 def parse(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        model = outline(path)
         _check_text(model)
     except DecodeError as error:
         raise damaged(error) from None
@@ -92,6 +93,8 @@ def port(declared: onnx.ValueInfoProto, dtype: DType | None = None) -> Port:
 
 
 def _external_file(location: str, model: Path) -> Path:
+    if location == ITSELF:
+        return model
     folder = model.parent.resolve()
     if "\0" in location or not location:
         raise damaged(f"{location!r} names no file of external data")
