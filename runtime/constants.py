@@ -7,7 +7,9 @@ import hashlib
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from io import BufferedRandom, BufferedReader
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -22,6 +24,7 @@ from fluid.runtime.executable import from_plain, to_plain
 from fluid.runtime.storage import ALIGNMENT, Storage
 
 _PAGE_WORDS, _PAGES_AT_ONCE = 512, 64
+_WORTH_EVICTING_BYTES, _EVICTION_SECONDS = 16 << 20, 0.01
 
 
 def _is_finite(array: Array) -> bool:
@@ -89,6 +92,26 @@ def evict(storages: Iterable[Storage]) -> None:
     """Gives back the memory of those that are in a file. They return when they are read."""
     for memory in {id(m): m for s in storages if (m := _mapping(s.buffer))}.values():
         memory.madvise(mmap.MADV_DONTNEED)
+
+
+@contextmanager
+def passing_through(storages: Sequence[Storage]) -> Iterator[None]:
+    """For work that reads each of them once. It may be one native call, so a thread evicts them."""
+    is_done = threading.Event()
+
+    def keep_evicting() -> None:
+        while not is_done.wait(_EVICTION_SECONDS):
+            evict(storages)
+
+    if sum(s.spec.nbytes for s in storages if _mapping(s.buffer)) > _WORTH_EVICTING_BYTES:
+        # No thread starts once Python is shutting down.
+        with suppress(RuntimeError):
+            threading.Thread(target=keep_evicting).start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        evict(storages)
 
 
 def _mapping(buffer: object) -> mmap.mmap | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fluid.dialect.errors import IndexRangeError
 from fluid.runtime.cache import Entry
-from fluid.runtime.constants import Constant, evict
+from fluid.runtime.constants import Constant, passing_through
 from fluid.runtime.executable import CpuExecutable, Executable, from_plain
 from fluid.runtime.storage import Storage, allocate
 
@@ -35,14 +35,13 @@ def with_constants(executable: Executable, storages: Sequence[Storage]) -> dict[
     A constant that it reads is replaced by one in its layout, so no original ever moves.
     """
     once = executable.precomputation
-    ready = [*storages, *(precomputed(once, storages) if once else ())]
-    evict(storages)
-    for slot in executable.slots:
-        number, _ = slot.members[0]
-        if isinstance(source := ready[number], Constant):
-            constant = Constant(source.spec, source.on_host())
-            if slot.panel:
-                constant.move(allocate(slot.size, source.spec.dtype), slot.panel)
-            ready[number] = constant.shared(executable.device)
-    evict(storages)
+    with passing_through(storages):
+        ready = [*storages, *(precomputed(once, storages) if once else ())]
+        for slot in executable.slots:
+            number, _ = slot.members[0]
+            if isinstance(source := ready[number], Constant):
+                constant = Constant(source.spec, source.on_host())
+                if slot.panel:
+                    constant.move(allocate(slot.size, source.spec.dtype), slot.panel)
+                ready[number] = constant.shared(executable.device)
     return dict(enumerate(ready))

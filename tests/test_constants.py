@@ -117,3 +117,18 @@ def test_a_constant_index_out_of_range_is_an_error():
     model = compiled(gathered, {"bias": WEIGHTS["bias"], "index": np.int64([1, 1 << 40])})
     with pytest.raises(fluid.IndexRangeError, match="must lie in"):
         model(IMAGE)
+
+
+@pytest.mark.parametrize("outputs", [1, 8, 40])
+def test_a_gate_goes_into_each_image_s_weights(outputs, target):
+    def gated(x, w):
+        y = conv2d(x, w["low"], paddings=(2, 2), groups=4)
+        gate = activations.sigmoid(reductions.reduce_mean(y, dim=(2, 3), keep_dim=True))
+        return conv2d(y * gate, w["project"]), gate
+
+    weights = {"low": draw((4, 1, 5, 5)), "project": draw((outputs, 4, 1, 1))}
+    model = compiled(gated, weights, target)
+    for shape in (1, 4, 2, 19), (3, 4, 3, 5), (2, 4, 1, 1):
+        x = draw(shape)
+        for found, expected in zip(model(x), in_f64(gated, x, weights), strict=True):
+            np.testing.assert_allclose(found, expected, 1e-4, 1e-4)

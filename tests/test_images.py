@@ -270,3 +270,18 @@ def test_an_empty_batch_changes_nothing():
 def test_mistakes_are_explained(call, message):
     with pytest.raises(fluid.ArgumentError, match=message):
         call(np.ones((1, 2, 5, 5)))
+
+
+@pytest.mark.parametrize("name", ["avg_pool2d", "max_pool2d"])
+def test_a_huge_window_costs_no_more_than_the_image(name):
+    def pool(x):
+        y = getattr(nn, name)(x := fluid.tensor(x), 1280, ceil_mode=True)
+        return y, fluid.grad(y.sum(), [x])[0]
+
+    compiled = fluid.jit(pool)
+    for shape in (2, 24, 7, 7), (3, 24, 5, 9):
+        x = torch.randn(shape, generator=torch.manual_seed(0), requires_grad=True)
+        (y := getattr(F, name)(x, 1280, ceil_mode=True)).sum().backward()
+        for found, expected in zip(compiled(x.detach().numpy()), (y.detach(), x.grad), strict=True):
+            assert_allclose(found, expected, 1e-5, 1e-6)
+        assert compiled.stats.arena_bytes < 1 << 16

@@ -179,3 +179,14 @@ def test_a_sparse_initializer(tmp_path):
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*tensors, [2, 2]))
     onnx.save(model, tmp_path / "model.onnx")
     assert fluid.load(tmp_path / "model.onnx")(np.ones((2, 2))).tolist() == [[1, 6], [8, 1]]
+
+
+def test_large_weights_are_read_from_their_place_in_the_file(tmp_path):
+    w, b, x = floats(3, 20_000), floats(20_000), floats(4, 3)
+    text = "(float[N, 3] x) => (float[N, 20000] y) { p = MatMul(x, w) y = Add(p, b) }"
+    data, path = model_of(text, w=w, b=b).SerializeToString(), tmp_path / "a model.onnx"
+    path.write_bytes(data)
+    np.testing.assert_allclose(fluid.load(path)(x).numpy(), x @ w + b, 1e-5, 1e-6)
+    for length in [*range(1, 120), *range(120, len(data), 9973), len(data) - 1]:
+        path.write_bytes(data[:length])
+        assert "truncated" in refusal(path)

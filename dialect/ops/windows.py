@@ -112,6 +112,7 @@ def _unfold(x: Array, **settings: Extents) -> Array:
 def _fold_last(g: Value, axis: int, length: Dim, step: int, dilation: int) -> Value:
     """Adds the windows of the last axis back into `axis`."""
     outer, size, count = g.shape[:-1], fixed(g.shape[-1]), g.shape[axis]
+    step = size if count == 1 else step
     if size <= step and dilation == 1:
         # The windows do not overlap, so they only need laying side by side.
         g = pad_last(g, (0, step - size))

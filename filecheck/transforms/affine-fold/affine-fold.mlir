@@ -101,3 +101,14 @@ func.func @scaled_weights(%x: tensor<2x3xf32>,
   %p = fluid.matmul(%s, %w) : tensor<2x2xf32>
   return %p : tensor<2x2xf32>
 }
+
+// CHECK-LABEL: @gate
+// CHECK:       fluid.elementwise_mul({{.*}} : tensor<2x3x4x1x1xf32>
+// CHECK:       fluid.contract
+// CHECK-NOT:   fluid.conv2d
+func.func @gate(%x: tensor<2x4x9x9xf32>, %gate: tensor<2x4x1x1xf32>,
+    %w: tensor<3x4x1x1xf32> {fluid.persistable = "w", fluid.constant = true}) -> tensor<2x3x9x9xf32> {
+  %gated = fluid.elementwise_mul(%x, %gate) : tensor<2x4x9x9xf32>
+  %y = fluid.conv2d(%gated, %w) : tensor<2x3x9x9xf32>
+  return %y : tensor<2x3x9x9xf32>
+}
