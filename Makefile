@@ -9,7 +9,7 @@ REHEARSING := $(filter-out 0,$(REHEARSE))
 WHEELS ?= build/wheels
 export PATH := $(BIN):$(PATH)
 
-.PHONY: cublas demo test conformance lint bench gpu-check gpu-wheels clean
+.PHONY: cublas demo test conformance install-check lint bench gpu-check gpu-wheels clean
 
 demo: $(VENV)/extra-demo $(VENV)/linked
 	"$(BIN)/python" examples/digits.py
@@ -23,6 +23,10 @@ test: $(VENV)/extra-test $(VENV)/linked
 # ONNX's own cases for each op, through compiled code. ARGS=--help lists the options.
 conformance: $(VENV)/extra-test $(VENV)/linked
 	"$(BIN)/python" tests/onnx_conformance.py $(ARGS)
+
+# Installs a wheel, an sdist or a git URL in an empty environment, and uses it. ARGS=--help says how.
+install-check: $(VENV)/extra-test
+	"$(BIN)/python" tests/install_check.py $(ARGS)
 
 # With it, `make test` also builds the programs that call the library.
 cublas: $(VENV)/extra-cuda

@@ -106,6 +106,9 @@ class ModelCache:
 
     def record(self, kind: object, variant: Variant, options: Options) -> None:
         """Keeps it, unless it has state that changes, or a type that NumPy alone cannot name."""
+        # Another package's rules may have changed by the next start, so they must run again.
+        if options.added_passes:
+            return
         executable = variant.binding.executable
         storages = [variant.storages[slot.members[0][0]] for slot in executable.slots]
         constants = [storage for storage in storages if isinstance(storage, Constant)]
