@@ -28,7 +28,8 @@ def packaged(kind, source):
         author = ("-c", "user.name=check", "-c", "user.email=check@example.invalid")
         for arguments in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Check"]):
             run("git", *arguments, folder=source)
-        return f"git+{source.as_uri()}"
+        # After a package's name, pip 23 refuses a URL with no host.
+        return source.as_uri().replace("file://", "git+file://localhost")
     options, pattern = (["--sdist"], "*.tar.gz") if kind == "sdist" else ([], "*.whl")
     run(sys.executable, "-m", "build", "--quiet", *options, folder=source)
     return next((source / "dist").glob(pattern)).as_uri()
