@@ -14,13 +14,17 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 import numpy as np
 
 from fluid.dialect.errors import ArgumentError, FileError
-from fluid.dialect.spec import Array
+from fluid.dialect.spec import Array, Spec
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 # Raise one when an earlier release would misread what this one writes, and keep reading the old.
-VERSIONS = {"checkpoint": 1, "program": 1}
-_READERS = {"checkpoint": "fluid.load_checkpoint", "program": "fluid.load or fluid.compile"}
+VERSIONS = {"checkpoint": 1, "program": 1, "state": 1}
+_READERS = {
+    "checkpoint": "fluid.load_checkpoint",
+    "program": "fluid.load or fluid.compile",
+    "state": "fluid.load_state",
+}
 _KEY = "fluid"
 # A safetensors file opens with the length of its JSON header, in this many bytes.
 _LENGTH_BYTES = 8
@@ -72,14 +76,28 @@ def write(path: PathLike, kind: str, contents: Any, tensors: Mapping[str, Array]
 def replace_file(path: PathLike, data: bytes) -> None:
     try:
         # Through a link, not over it.
-        with _replacing(Path(os.path.realpath(as_path(path)))) as file:
+        with replacing(Path(os.path.realpath(as_path(path)))) as file:
             file.write(data)
     except OSError as error:
         raise FileError(f"{path}: cannot write: {error.strerror or error}") from error
 
 
+def header(kind: str, contents: Any, specs: Mapping[str, Spec]) -> bytes:
+    """For a file whose tensors other code will append, in this order. The library sorts them."""
+    notes = {"format": kind, "version": VERSIONS[kind], "contents": contents}
+    entries: dict[str, object] = {"__metadata__": {_KEY: json.dumps(notes)}}
+    end = 0
+    for name, (shape, dtype) in specs.items():
+        code = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+        offsets = [end, end := end + specs[name].nbytes]
+        entries[name] = {"dtype": code, "shape": shape, "data_offsets": offsets}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    return len(text).to_bytes(_LENGTH_BYTES, "little") + text
+
+
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """After a crash or a power cut, `path` is whole: either the old file or the new one."""
     if path.exists() and not path.is_file():
         raise OSError("it is a folder" if path.is_dir() else "it is not a regular file")

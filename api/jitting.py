@@ -36,7 +36,7 @@ from fluid.watched import is_traced
 PREFIXES = ("feed_", "fetch_", "t_")
 
 
-def _positional_names(function: Callable[..., Any]) -> list[str]:
+def positional_names(function: Callable[..., Any]) -> list[str]:
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):
@@ -168,7 +168,7 @@ def trace(
     tmp_prefix: str = PREFIXES[2],
 ) -> Program:
     """Records what `function` does with arguments like `examples`. It changes no state."""
-    call = Call(_positional_names(function), examples, {})
+    call = Call(positional_names(function), examples, {})
     program, _, recording = call.trace(
         function, (feed_prefix, fetch_prefix, tmp_prefix), Guards({})
     )
@@ -205,7 +205,9 @@ class Jitted(NativeFunction):
             )
         functools.update_wrapper(self, function, updated=())
         super().__init__(options)
-        self._function, self._names = function, _positional_names(function)
+        self._function, self._names = function, positional_names(function)
+        # Without its arrays, which are the caller's to free.
+        self.latest_call: Call | None = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -215,7 +217,9 @@ class Jitted(NativeFunction):
             return self._function(*args, **kwargs)
         call = Call(self._names, args, kwargs, self.options.target.is_gpu)
         is_flat = not kwargs and not any(call.args)
-        return self._call_variant(call.key, call.values, lambda: self._variant(call), is_flat)
+        result = self._call_variant(call.key, call.values, lambda: self._variant(call), is_flat)
+        call.values, self.latest_call = [], call
+        return result
 
     def _variant(self, call: Call) -> Variant:
         family = self._family(call.reshaped((0,) * len(shape) for shape in call.shapes).key)

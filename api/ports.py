@@ -2,16 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fluid.arrays import any_array, as_array, working_dtype
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.sizes import Dim, fixed
+from fluid.dialect.sizes import Dim, Shape, Size, fixed
 from fluid.dialect.spec import F32, Array, DType, Spec
 from fluid.importers.model import Port
+
+# For a dimension that nothing gives, other than the first. Any usual stride divides it.
+DEFAULT_LENGTH = 64
+
+
+def port_of(spec: Spec) -> Port:
+    return Port(tuple(n if isinstance(n, int) else str(n) for n in spec.shape), spec.dtype)
+
+
+def completed_shapes(
+    ports: Mapping[str, Port],
+    given: Mapping[str, Shape],
+    note: Callable[[str], object],
+    kept: Collection[str] = (),
+) -> dict[str, Shape]:
+    """A shape for every port. Of the sizes that they name, those in `kept` stay named."""
+    sizes: dict[str, Dim] = {
+        dim: length
+        for name, shape in given.items()
+        for dim, length in zip(ports[name].shape or (), shape, strict=False)
+        if isinstance(dim, str)
+    }
+    sizes = {name: Size.named(name) for name in kept} | sizes
+    known, shapes = set(sizes), dict(given)
+    for name in (name for name in ports if name not in given):
+        if (declared := ports[name].shape) is None:
+            raise ArgumentError(f"the model does not declare the shape of {name}; give its shape")
+        shape: list[Dim] = []
+        for axis, dim in enumerate(declared):
+            default = DEFAULT_LENGTH if axis else 1
+            is_named = isinstance(dim, str)
+            shape.append(
+                dim
+                if isinstance(dim, int)
+                else sizes.setdefault(str(dim), default)
+                if is_named
+                else default
+            )
+        shapes[name] = tuple(shape)
+        if any(not isinstance(dim, int) and dim not in known for dim in declared[1:]):
+            note(f"taking {name} to be {shapes[name]}")
+    return {name: shapes[name] for name in ports}
 
 
 def named(ports: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

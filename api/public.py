@@ -7,6 +7,8 @@ from fluid.checkpoints import load_checkpoint as load_checkpoint
 from fluid.checkpoints import save_checkpoint as save_checkpoint
 from fluid.compiling import compile as compile
 from fluid.dialect.errors import *  # noqa: F403
+from fluid.exporting.exporter import export as export
+from fluid.exporting.state_file import load_state as load_state
 from fluid.functions import *  # noqa: F403
 from fluid.jitting import jit as jit
 from fluid.jitting import trace as trace

@@ -48,7 +48,7 @@ class CpuTarget:
 
         source = CSource(function)
         units = source.units(available_threads())
-        return str(source), build_library(units, self.cpu.compiler_flags, folder)
+        return str(source), build_library(units, source.cpu.compiler_flags, folder)
 
     def load(self, entry: Entry) -> Executable:
         return CpuExecutable(entry, self.threads)
@@ -90,12 +90,16 @@ Target = CpuTarget | CudaTarget
 _PRECISIONS = {"cpu": ("f32", "bf16"), "cuda": ("f32", "tf32", "bf16")}
 
 
-def target_named(name: str, threads: int | None, precision: str) -> Target:
+def check_precision(name: str, precision: str) -> None:
     if not isinstance(name, str) or name not in _PRECISIONS:
         raise ArgumentError(f"target must be 'cpu' or 'cuda', not {name!r}")
     if precision not in _PRECISIONS[name]:
         known = " or ".join(map(repr, _PRECISIONS[name]))
         raise ArgumentError(f"on target {name!r}, precision must be {known}, not {precision!r}")
+
+
+def target_named(name: str, threads: int | None, precision: str) -> Target:
+    check_precision(name, precision)
     count = thread_count(threads)
     if name == "cpu":
         return CpuTarget(host_cpu(wants_bf16=precision == "bf16"), count)

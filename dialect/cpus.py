@@ -27,6 +27,12 @@ class Cpu(NamedTuple):
     def uses_bf16(self) -> bool:
         return self.name != self.family
 
+    @property
+    def runs_here(self) -> bool:
+        """By NumPy's probe: under `-march=native`, gcc misnames CPUs newer than itself."""
+        present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+        return all(map(present.get, self.features))
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
 
@@ -60,12 +66,8 @@ def cpu_named(name: str) -> Cpu:
 
 
 def host_cpu(wants_bf16: bool = False) -> Cpu:
-    """The best family that this machine runs, or the one that `FLUID_CPU` names.
-
-    Features come from NumPy's probe: under `-march=native`, gcc misnames CPUs newer than itself.
-    """
-    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    usable = [cpu for cpu in (*CPUS, BF16) if all(map(present.get, cpu.features))]
+    """The best family that this machine runs, or the one that `FLUID_CPU` names."""
+    usable = [cpu for cpu in (*CPUS, BF16) if cpu.runs_here]
     chosen = cpu_named(os.environ.get("FLUID_CPU", "").lower() or usable[0].name)
     if chosen not in usable:
         raise ArgumentError(f"FLUID_CPU asks for {chosen.name}, which this machine cannot run")

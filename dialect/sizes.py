@@ -261,6 +261,34 @@ def _lowest_factor(text: str) -> float:
     return _lowest(left) // right if isinstance(right, int) else 0
 
 
+def bounds(dim: Dim, ranges: Mapping[str, tuple[int, int]]) -> tuple[int, int]:
+    """A lower and an upper bound, given those of each name."""
+
+    def of_factor(text: str) -> tuple[int, int]:
+        if "(" not in text:
+            return ranges[text]
+        function, *operands = _arguments(text)
+        left, right = (bounds(each, ranges) for each in operands)
+        if function == "floordiv" and right[0] < 1:
+            # Generated code gives 0 for such a divisor.
+            return min(left[0], 0), max(left[1], 0)
+        return _over_corners(_FUNCTIONS[function], left, right)
+
+    low = high = 0
+    for names, factor in _terms(dim):
+        multiply = functools.partial(_over_corners, operator.mul)
+        term = functools.reduce(multiply, map(of_factor, names), (factor, factor))
+        low, high = low + term[0], high + term[1]
+    return low, high
+
+
+def _over_corners(
+    function: Callable[[Dim, Dim], Dim], left: tuple[int, int], right: tuple[int, int]
+) -> tuple[int, int]:
+    values = [fixed(function(a, b)) for a in left for b in right]
+    return min(values), max(values)
+
+
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     def value(text: str) -> Dim:
         if "(" in text:

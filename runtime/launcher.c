@@ -28,12 +28,7 @@ int fluid_launch(fluid_call *call, uintptr_t values) {
     }
     for (; workers < call->threads - 1; workers++) hire(&boxes[workers], workers + 1);
     _Static_assert(sizeof call->pacing >= sizeof(pacer), "a call has room for its pacer");
-    pacer *const pacing = (pacer *)call->pacing;
-    const crew team = {{pacing->windows_alone ? 1 : (int)call->threads, run_parts}, boxes};
-    fluid_entry *const entry = (fluid_entry *)call->entry;
-    const int64_t start = call->threads > 1 ? nanoseconds() : 0;
-    const int status = entry((const void *const *)call->pointers, call->pointers + call->feeds,
-                             call->state, call->workspace, call->sizes, &team.pool, call->host);
-    if (start && !status) pace(pacing, nanoseconds() - start);
-    return status;
+    return run_paced((fluid_entry *)call->entry, (const void *const *)call->pointers,
+                     call->pointers + call->feeds, call->state, call->workspace, call->sizes,
+                     call->host, (int)call->threads, boxes, (pacer *)call->pacing);
 }

@@ -164,3 +164,14 @@ static void run_parts(const fluid_pool *pool, fluid_phase phase, const void *fra
         if (atomic_load(&box->state) == OFFERED && claim(box, IDLE)) phase(frame, box->part, parts);
     for (mailbox *box = boxes; box < boxes + parts - 1; box++) await(box, IDLE);
 }
+
+// Calls a program on all its threads or on one, as pacing.h decides.
+static int run_paced(fluid_entry *entry, const void *const *feeds, void *const *fetches,
+                     void *const *state, void *workspace, const int64_t *sizes,
+                     const fluid_host *host, int threads, mailbox *boxes, pacer *pacing) {
+    const crew team = {{pacing->windows_alone ? 1 : threads, run_parts}, boxes};
+    const int64_t start = threads > 1 ? nanoseconds() : 0;
+    const int status = entry(feeds, fetches, state, workspace, sizes, &team.pool, host);
+    if (start && !status) pace(pacing, nanoseconds() - start);
+    return status;
+}

@@ -4,6 +4,7 @@
 
 #define _GNU_SOURCE
 #include "program.c"
+#include "pacing.h"
 #include "pool.h"
 
 #include <stdio.h>

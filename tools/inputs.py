@@ -15,14 +15,13 @@ from tokenize import TokenError
 import numpy as np
 
 from fluid.dialect.errors import ArgumentError, FileError
+from fluid.dialect.sizes import Shape, parse_dim
 from fluid.dialect.spec import Array, Spec
 from fluid.importers.files import check_present, reporting
 from fluid.importers.model import Port
-from fluid.ports import widened
+from fluid.ports import completed_shapes, widened
 from fluid.tools.terminal import printable
 
-# For a dimension that nothing gives, other than the first. Any usual stride divides it.
-DEFAULT_LENGTH = 64
 _OPENINGS = (np.lib.format.MAGIC_PREFIX, b"PK")
 
 
@@ -77,58 +76,44 @@ def given_inputs(ports: Mapping[str, Port], options: Sequence[str]) -> dict[str,
     return given
 
 
-def _shapes(ports: Sequence[str], options: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
+def given_shapes(
+    ports: Sequence[str], options: Sequence[str], allows_names: bool = False
+) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
     for option in options:
         name, text = _split(option, ports)
-        dims = re.split(r"\s*[,x]\s*|\s+", text.strip("[](), "))
-        if not all(map(str.isdecimal, dims)):
+        dims = re.split(r"\s*,\s*|(?<=\d)\s*x\s*(?=\d)|(?<=\w)\s+(?=\w)", text.strip("[](), "))
+        if not allows_names and not all(map(str.isdecimal, dims)):
             raise ArgumentError(f"--shape {option}: expected whole numbers, such as 1,3,224,224")
         name = name or next((each for each in ports if each not in shapes), None)
         if name is None:
             raise ArgumentError(f"--shape {option}: every input of the model is already given")
-        shapes[name] = tuple(map(int, dims))
+        shapes[name] = tuple(int(dim) if dim.isdecimal() else parse_dim(dim) for dim in dims)
     return shapes
 
 
-def _assumed_shape(name: str, port: Port, sizes: dict[str, int]) -> tuple[int, ...]:
-    if port.shape is None:
-        raise ArgumentError(f"the model does not declare the shape of {name}; give it with --shape")
-    shape = []
-    for axis, dim in enumerate(port.shape):
-        default = DEFAULT_LENGTH if axis else 1
-        shape.append(
-            sizes.setdefault(dim, default)
-            if isinstance(dim, str)
-            else default
-            if dim is None
-            else dim
-        )
-    if tuple(shape[1:]) != port.shape[1:]:
-        note = f"note: taking {name} to be {shape}; --shape changes that"
-        print(printable(note), file=sys.stderr)
-    return tuple(shape)
+def _note_shape(text: str) -> None:
+    print(printable(f"note: {text}; --shape changes that"), file=sys.stderr)
 
 
 def made_up_inputs(ports: Mapping[str, Port], options: argparse.Namespace) -> dict[str, Array]:
     """Those that files give. Other floats are random, and the rest 1, which suits a mask or id."""
     given = given_inputs(ports, options.inputs)
-    shapes = _shapes([name for name in ports if name not in given], options.shapes)
-    shapes |= {name: array.shape for name, array in given.items()}
-    sizes = {
-        dim: length
-        for name, shape in shapes.items()
-        for dim, length in zip(ports[name].shape or (), shape, strict=False)
-        if isinstance(dim, str)
-    }
-    random = np.random.default_rng(0)
-    for name, port in ports.items():
-        if name in given:
-            continue
+    wanted = {name: port for name, port in ports.items() if name not in given}
+    shapes = given_shapes(list(wanted), options.shapes)
+    for name, port in wanted.items():
         if port.is_static:
             raise ArgumentError(f"input {name} decides a shape; give it with --input {name}=FILE")
-        shape = shapes[name] if name in shapes else _assumed_shape(name, port, sizes)
-        dtype = Spec(shape, widened(port.dtype)).checked().dtype
-        is_float = dtype.kind == "f"
-        given[name] = random.random(shape).astype(dtype) if is_float else np.ones(shape, port.dtype)
+        if port.shape is None and name not in shapes:
+            raise ArgumentError(
+                f"the model does not declare the shape of {name}; give it with --shape"
+            )
+    shapes |= {name: array.shape for name, array in given.items()}
+    shapes, random = completed_shapes(ports, shapes, _note_shape), np.random.default_rng(0)
+    for name, port in wanted.items():
+        spec = Spec(shapes[name], widened(port.dtype)).checked()
+        shape, is_float = spec.fixed_shape, spec.dtype.kind == "f"
+        given[name] = (
+            random.random(shape).astype(spec.dtype) if is_float else np.ones(shape, port.dtype)
+        )
     return given

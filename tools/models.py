@@ -22,7 +22,7 @@ from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.importers.files import read_model, reporting
 from fluid.importers.model import Port
-from fluid.ports import converted_array, widened
+from fluid.ports import converted_array, port_of, widened
 from fluid.profiling import profile, require_cpu
 from fluid.reading import read_program
 from fluid.tools.inputs import given_inputs, made_up_inputs
@@ -45,10 +45,7 @@ class Opened(NamedTuple):
 
 
 def _ports(names: Sequence[str], specs: Sequence[Spec]) -> dict[str, Port]:
-    return {
-        name: Port(tuple(n if isinstance(n, int) else str(n) for n in spec.shape), spec.dtype)
-        for name, spec in zip(names, specs, strict=True)
-    }
+    return dict(zip(names, map(port_of, specs), strict=True))
 
 
 def open_model(source: str) -> Opened:
@@ -77,7 +74,7 @@ def first_call(
         return compiled, compiled(*arrays)
 
 
-def _show(rows: Sequence[tuple[str, str]]) -> None:
+def show(rows: Sequence[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in rows) + 2
     for label, text in rows:
         print(label.ljust(width) + printable(text))
@@ -133,7 +130,7 @@ def info(options: argparse.Namespace) -> None:
     model = open_model(options.model)
     numbers = sum(spec.size for spec in model.weights)
     size = in_bytes(sum(spec.nbytes for spec in model.weights))
-    _show(
+    show(
         [
             *(
                 ("input", f"{name}: {port}{', decides a shape' if port.is_static else ''}")
@@ -168,7 +165,7 @@ def bench(options: argparse.Namespace) -> None:
         compiled(*arrays)
         times.append(time.perf_counter() - before)
     best, median, slow = map(_in_seconds, np.percentile(times, [0, 50, 95]))
-    _show(
+    show(
         [
             *(("input", f"{name}: {spec_of(given[name])}") for name in model.inputs),
             ("first call", f"{_in_seconds(ready - start)}, with the compile unless it was cached"),
