@@ -8,11 +8,12 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx_graphs import model_of
 from processes import run
 
 import fluid
-from fluid import extending
 from fluid.dialect.definition import DEFINITIONS, primitive
 from fluid.dialect.ops.activations import relu
 from fluid.dialect.ops.scalar import abs_
@@ -71,11 +72,12 @@ def test_emitted_and_compiled_code_has_the_op_that_the_rule_found(site):
     assert run(script).splitlines() == ["[0.75, -0.5] True"] * 2
 
 
-def test_a_broken_extension_is_named(site):
+@pytest.mark.parametrize("line", ["fluid-opt model.mlir", "fluid info model.mlir"])
+def test_a_broken_extension_is_named(site, line):
     (site / "squash.py").write_text("import absent_module")
-    done = command("fluid-opt model.mlir")
-    assert done.returncode == 1
-    assert done.stderr.startswith("fluid-opt: error: cannot import the extension squash: Module")
+    done = command(line)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "error: cannot import the extension squash: ModuleNotFoundError" in done.stderr
 
 
 def test_an_op_runs_eagerly_differentiates_and_compiles(jit):
@@ -120,6 +122,22 @@ def test_the_cache_follows_what_a_rule_reads_and_whether_it_is_on():
     assert fluid.jit(fluid.nn.relu, passes=fluid.OPTIONAL_PASSES)(X).tolist() == [3, 0]
 
 
+def test_a_cached_model_file_follows_a_rule_too(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(model_of("(float[2] x) => (float[2] y) { y = Relu(x) }"), path)
+    assert fluid.compile(path)(X).tolist() == [3, 0]
+    add_pass("spoil", [Rule("spoil", relu(x), lambda x: x + offset)])
+    for offset in (10, 20):
+        assert fluid.compile(path)(X).tolist() == (X + offset).tolist()
+    assert fluid.compile(path, passes=fluid.OPTIONAL_PASSES)(X).tolist() == [3, 0]
+
+
+def test_a_rule_cannot_change_a_type():
+    add_pass("spoil", [Rule("spoil", relu(x), lambda x: x.reshape((1, 2)))])
+    with pytest.raises(fluid.FluidError, match=r"a rewrite of fluid\.relu changed"):
+        fluid.jit(fluid.nn.relu)(X)
+
+
 def test_a_rule_leaves_the_callers_program_alone():
     program = fluid.trace(fluid.nn.relu, X)
     before = str(program)
@@ -145,7 +163,7 @@ def test_mistakes_are_refused():
         def relu(x):
             return x
 
-    @extending.elementwise
+    @elementwise
     def vague(x, *, amount=1):
         return x + amount
 
