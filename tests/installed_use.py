@@ -44,6 +44,8 @@ def model():
     subprocess.run([command, "run", "layer.onnx", "-i", "x.npy", "-o", "y.npy"], check=True)
     for found in np.load("y.npy"), fluid.compile("layer.onnx")(X):
         np.testing.assert_allclose(found, np.tanh(X.astype("f8") @ WEIGHT), atol=1e-4)
+    subprocess.run([command, "export", "layer.onnx", "-i", "x.npy", "-o", "c"], check=True)
+    assert Path("c/model.c").exists()
 
 
 if __name__ == "__main__":
