@@ -5,14 +5,17 @@ from itertools import chain, groupby
 
 from benchmarks.engines import PEERS
 from benchmarks.measurement import Measurement, best, lead
+from benchmarks.operations import Operation
 from benchmarks.options import Options
 from benchmarks.race import race
 from benchmarks.tables import MICROSECOND, MISSING, engine_cells, number, ratio_cells, show
 from benchmarks.workloads import Inference, Training
 from fluid.runtime.limits import peak_flops
 
+Timed = Training | Inference | Operation
 
-def compare(title: str, workloads: Sequence[Training | Inference], options: Options) -> None:
+
+def compare(title: str, workloads: Sequence[Timed], options: Options) -> None:
     peak = peak_flops(options.cores)
     rows = []
     kinds = groupby(workloads, lambda workload: workload.kind)
@@ -33,5 +36,5 @@ def compare(title: str, workloads: Sequence[Training | Inference], options: Opti
     show(f"{title}, µs. The floor is at the measured FMA peak of {peak / 1e9:.0f} GFLOP/s.", rows)
 
 
-def _gigaflops(workload: Training | Inference, time: Measurement | None) -> str:
+def _gigaflops(workload: Timed, time: Measurement | None) -> str:
     return number(workload.flops / time.median / 1e9) if time and workload.flops else MISSING

@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks.engines import Setup
 from benchmarks.measurement import Measurement
+from benchmarks.operations import Operation
 from benchmarks.options import Options
 from benchmarks.process import BenchmarkError, Worker
 from benchmarks.tables import progress, show_rounds
@@ -61,7 +62,10 @@ def check(workload: Workload, results: dict[Setup, list[Array]]) -> None:
 
 def _agree(workload: Workload, results: Array, expected: Array) -> bool:
     expected = expected.astype(np.float64)
-    if isinstance(workload, Inference):
+    if isinstance(workload, Operation):
+        # A gradient that is 0 in truth is left with the rounding errors of its terms.
+        tolerance = INFERENCE_TOLERANCES["f32"] * abs(expected).max(initial=1)
+    elif isinstance(workload, Inference):
         tolerance = INFERENCE_TOLERANCES[workload.precision] * abs(expected).max(initial=0)
     else:
         # A share of how far training has moved the loss. A share of the loss itself would let a

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.layers import BatchNorm, Conv, Dense, Layers, leaves, lenet, multiply_adds, resnet
+from benchmarks.operations import Operation
 
 Array = NDArray[Any]
 
@@ -223,7 +224,7 @@ class Inference:
         return tuple(draw(name, *port) for name, port in self.ports.items())
 
 
-Workload = Training | Increment | Inference
+Workload = Training | Increment | Inference | Operation
 
 TRAINING = (
     Mlp("mlp-tiny", (16, 64, 64, 4), batch=32, optimizer="sgd", target=4, gpu_target=2),

@@ -1,4 +1,4 @@
-"""The engines. Each has a module here with some of `train`, `infer` and `increment`.
+"""The engines. Each has a module here with some of `train`, `infer`, `increment`, `operate`.
 
 Those functions take a workload and a `Setup` and return a `Step`. Only a worker imports the
 modules, so that no process holds two engines.
@@ -24,7 +24,7 @@ CACHED, PEER_CACHE = "cached", "BENCHMARK_PEER_CACHE"
 # The variant in which fluid's step has met other shapes.
 NAMED_SIZES = "named"
 
-PLAIN = dict.fromkeys(("mlp", "cnn", "gpt", "increment"), ("",))
+PLAIN = dict.fromkeys(("mlp", "cnn", "gpt", "increment", "operation"), ("",))
 FILES = dict.fromkeys(("increment", "onnx", "paddle"), ("",))
 ENGINES = {
     "fluid": Engine("fluid", PLAIN | FILES, "FLUID_CACHE_DIR", ("",)),
@@ -37,7 +37,7 @@ ENGINES = {
     "torch": Engine("torch", PLAIN | {"cnn": ("", "channels-last")}, gpu_variants=("graph",)),
     "torch-compile": Engine(
         "torch",
-        PLAIN | {"mlp": ("cpp-wrapper",), "cnn": ("channels-last",)},
+        PLAIN | {"mlp": ("cpp-wrapper",), "cnn": ("channels-last",), "operation": ()},
         "TORCHINDUCTOR_CACHE_DIR",
         ("reduce-overhead", "graph"),
     ),

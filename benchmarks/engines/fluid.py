@@ -1,7 +1,10 @@
 """fluid as a user gets it: it chooses its threads from the cores it is given."""
 
+from typing import Any
+
 import fluid
 from benchmarks.engines import NAMED_SIZES, Setup, Step
+from benchmarks.operations import Operation
 from benchmarks.workloads import Increment, Inference, Training
 
 STATS = ("kernels", "phases", "arena_bytes", "peak_live_bytes", "scratch_bytes", "launches")
@@ -37,6 +40,26 @@ def infer(workload: Inference, setup: Setup) -> Step:
 
 def increment(workload: Increment, setup: Setup) -> Step:
     return Step(fluid.jit(lambda x: x + 1, passes=_passes(setup)), workload.inputs())
+
+
+class _Library:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(fluid, name, None) or getattr(fluid.nn, name)
+
+    def copy(self, x: Any) -> Any:
+        """A result is always a copy."""
+        return x
+
+
+def operate(workload: Operation, setup: Setup) -> Step:
+    op, count, library = workload.function, workload.differentiated, _Library()
+
+    def function(*arrays: Any) -> tuple[Any, ...]:
+        operands = list(map(fluid.tensor, arrays))
+        y, wanted = op(library, *operands), operands[:count]
+        return y, *(fluid.grad((y * fluid.stop_gradient(y)).sum(), wanted) if wanted else ())
+
+    return Step(fluid.jit(function, passes=_passes(setup)), workload.inputs(), outputs=list)
 
 
 def _passes(setup: Setup) -> list[str] | None:

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.engines import Setup, Step, jax_models
+from benchmarks.engines import Setup, Step, jax_models, jax_ops
 from benchmarks.layers import NORM_MOMENTUM
+from benchmarks.operations import Operation
 from benchmarks.update_rules import MOMENTS, update
 from benchmarks.workloads import Array, Increment, Training
 
@@ -86,3 +87,28 @@ def train(workload: Training, setup: Setup) -> Step:
 def increment(workload: Increment, setup: Setup) -> Step:
     jax.config.update("jax_platforms", setup.peer_device)
     return Step(jax.jit(lambda x: x + 1), workload.inputs())
+
+
+def operate(workload: Operation, setup: Setup) -> Step:
+    jax.config.update("jax_platforms", setup.peer_device)
+    jax.config.update("jax_enable_x64", workload.dtype.endswith("64"))
+    count = workload.differentiated
+
+    def function(*operands: jax.Array) -> tuple[jax.Array, ...]:
+        def forward(*wanted: jax.Array) -> jax.Array:
+            return workload.function(jax_ops.LIBRARY, *wanted, *operands[count:])
+
+        if not count:
+            return (forward(),)
+        y, pull_back = jax.vjp(forward, *operands[:count])
+        return y, *pull_back(y)
+
+    narrow = jax.dtypes.canonicalize_dtype
+    inputs = tuple(x.astype(narrow(x.dtype), copy=False) for x in workload.inputs())
+    compiled = jax.jit(function)
+
+    def call(*arrays: Array) -> tuple[jax.Array, ...]:
+        (results := compiled(*arrays))[-1].block_until_ready()
+        return results
+
+    return Step(call, inputs, outputs=list)

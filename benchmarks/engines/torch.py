@@ -10,12 +10,14 @@ On a GPU, the `graph` variants replay the step and its copies as one CUDA graph,
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
 from benchmarks.engines import Setup, Step, torch_models
 from benchmarks.engines.torch_gpu import staged
+from benchmarks.operations import Operation
 from benchmarks.update_rules import MOMENTS, update
 from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Array, Increment, Training
 
@@ -33,6 +35,22 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
     "adamw": partial(torch.optim.AdamW, weight_decay=WEIGHT_DECAY),
 }
+
+_LIBRARY = SimpleNamespace(
+    **vars(torch)
+    | vars(torch.nn.functional)
+    | {
+        "max": torch.amax,
+        "var": partial(torch.var, correction=0),
+        "sigmoid": torch.sigmoid,
+        "tanh": torch.tanh,
+        "relu": torch.relu,
+        "transpose": torch.permute,
+        "take_along_axis": lambda x, at, axis: torch.gather(x, axis, at),
+        "attention": torch.nn.functional.scaled_dot_product_attention,
+        "copy": Tensor.contiguous,
+    }
+)
 
 Function = Callable[..., Tensor]
 Tensors = list[Tensor]
@@ -71,6 +89,22 @@ def increment(workload: Increment, setup: Setup) -> Step:
 
     function = add_one if setup.engine == "torch" else _compile(add_one, setup)
     return Step(lambda x: function(torch.from_numpy(x)), workload.inputs())
+
+
+def operate(workload: Operation, setup: Setup) -> Step:
+    torch.set_num_threads(setup.threads)
+    function, count = workload.function, workload.differentiated
+
+    def forward(*arrays: Array) -> tuple[Tensor, ...]:
+        return (function(_LIBRARY, *map(torch.from_numpy, arrays)),)
+
+    def backward(*arrays: Array) -> tuple[Tensor, ...]:
+        operands = list(map(torch.from_numpy, arrays))
+        wanted = [x.requires_grad_() for x in operands[:count]]
+        result = (y := function(_LIBRARY, *operands)).detach()
+        return result, *torch.autograd.grad(y, wanted, result)
+
+    return Step(backward if count else forward, workload.inputs(), outputs=list)
 
 
 def _laid_out(parameter: Tensor, setup: Setup) -> Tensor:
