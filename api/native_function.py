@@ -113,5 +113,11 @@ class NativeFunction(ABC):
         title = title or getattr(self, "__name__", None)
         results = list(getattr(self, "outputs", ()))
         write_report(
-            self.last_run, self.options.target, path, inputs or {}, seconds, title, results
+            self.last_run,
+            self.options.target,
+            path,
+            {} if inputs is None else inputs,
+            seconds,
+            title,
+            results,
         )

@@ -15,6 +15,7 @@ CHARACTER_WIDTH, PADDING, BOX_HEIGHT = 7.3, 20, 40
 MAX_CHARACTERS = 30
 # An edge costs Graphviz a hidden node in each rank that it passes. A longer one goes straight.
 MAX_ROUTED_RANKS = 24
+TRUNK_WEIGHT = 8
 # The gaps are in inches. `nslimit` bounds the search for positions, in steps for each node.
 _SETTINGS = {"nodesep": 0.2, "ranksep": 0.25, "nslimit": 20}
 
@@ -42,21 +43,21 @@ class Drawing(NamedTuple):
     edges: list[Edge]
 
 
-def _routed(nodes: Sequence[Node]) -> list[tuple[Node, Node]]:
-    """The short edges. A node without inputs keeps one too, which brings it near that reader."""
-    depth: dict[Node, int] = {}
+def _add_edges(graph: AGraph, nodes: Sequence[Node]) -> None:
+    """The short ones. A node counts as just above its first reader, if it has one."""
+    depths: dict[Node, int] = {}
     for node in nodes:
-        depth[node] = max((depth[tail] + 1 for tail in node.inputs), default=0)
-    nearest_reader: dict[Node, Node] = {}
-    for head in sorted(nodes, key=depth.__getitem__, reverse=True):
-        nearest_reader |= dict.fromkeys(head.inputs, head)
-    return [
-        (tail, head)
-        for head in nodes
-        for tail in head.inputs
-        if depth[head] - depth[tail] <= MAX_ROUTED_RANKS
-        or (nearest_reader[tail] is head and not depth[tail])
-    ]
+        depths[node] = max((depths[tail] + 1 for tail in node.inputs), default=0)
+    ranks: dict[Node, int] = {}
+    for node in reversed(nodes):
+        rank = ranks.setdefault(node, depths[node])
+        ranks |= {tail: min(ranks.get(tail, rank), rank - 1) for tail in node.inputs}
+    for head in nodes:
+        # The longest path to a node is kept straight, or a deep network would drift sideways.
+        trunk = max(head.inputs, key=depths.__getitem__, default=None)
+        for tail in head.inputs:
+            if ranks[head] - ranks[tail] <= MAX_ROUTED_RANKS:
+                graph.add_edge(tail.id, head.id, weight=TRUNK_WEIGHT if tail is trunk else 1)
 
 
 def draw(nodes: Sequence[Node]) -> Drawing:
@@ -70,7 +71,7 @@ def draw(nodes: Sequence[Node]) -> Drawing:
         characters = min(max(len(node.title), len(node.caption)), MAX_CHARACTERS)
         widths[node] = round(characters * CHARACTER_WIDTH + PADDING)
         graph.add_node(node.id, width=widths[node] / POINTS_PER_INCH)
-    graph.add_edges_from((tail.id, head.id) for tail, head in _routed(nodes))
+    _add_edges(graph, nodes)
     graph.layout("dot")
     *_, width, height = map(float, graph.graph_attr["bb"].split(","))
 

@@ -65,9 +65,15 @@ function reveal(scroller) {
     scroller.scrollBy(x - outer.x - outer.width / 2, y - outer.y - outer.height / 2);
 }
 
+// The one view that has this op or buffer. A kernel leaves the view as it is.
+function homeOf(id) {
+  const homes = new Set(withIds([id]).map((each) => each.closest("[data-view]")));
+  return homes.size === 1 ? [...homes][0] : undefined;
+}
+
 function navigate() {
   const [id, name] = location.hash.slice(1).split("/").reverse();
-  view = views.find((each) => each.dataset.view === name) ?? view;
+  view = views.find((each) => each.dataset.view === name) ?? homeOf(id) ?? view;
   if (about(id)) selected = id;
   history.replaceState(null, "", `#${view.dataset.view}/${selected}`);
   for (const each of views) each.hidden = each !== view;

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from fluid.archive import PathLike, as_path, replace_file
-from fluid.dialect.errors import FluidError
+from fluid.dialect.errors import ArgumentError, FluidError
 from fluid.dialect.kernel import ExchangeOp
 from fluid.dialect.signature import functions
 from fluid.dialect.work import with_derived_sizes
@@ -96,6 +96,8 @@ def write_report(
 ) -> None:
     title = title or as_path(path).stem
     check_seconds(seconds)
+    if not isinstance(inputs, Mapping):
+        raise ArgumentError(f"inputs maps names to arrays, but found a {type(inputs).__name__}")
     profile, untimed = None, "Kernels on a GPU are not timed here; use Nsight Systems."
     with LOCK:
         variant.prepare()
