@@ -50,10 +50,15 @@ def _runs(op: KernelOp, sizes: Mapping[str, int]) -> Iterator[tuple[Indexing, in
             yield op.indexing.map(partial(substitute, sizes={**sizes, **at})), repeats
 
 
+def _is_fallback(op: KernelOp) -> bool:
+    """Such as the plain convolution behind Winograd's, it is skipped unless a flag is set."""
+    return "only_if" in op.attributes
+
+
 def _flops(op: KernelOp, indexing: Indexing) -> int:
     """A multiply-add counts as two, and any other float op as one, even `exp`."""
     points, kept = math.prod(map(fixed, indexing.domain)), fixed(indexing.points(indexing.kept))
-    flops = 2 * points if isinstance(op, ContractOp) else 0
+    flops = 2 * points if isinstance(op, ContractOp) and not _is_fallback(op) else 0
     varying: set[SSAValue] = {
         value
         for value, read in zip(op.inputs, indexing.reads[op.factors :], strict=True)
@@ -79,7 +84,8 @@ def _elements(access: Access, indexing: Indexing) -> int:
 def _bytes(op: KernelOp, indexing: Indexing, sizes: Mapping[str, int]) -> int:
     """Each element that it reads or writes counts once, however often it is used."""
     touched: Counter[SSAValue] = Counter()
-    for value, access in zip(op.touched, indexing.accesses, strict=True):
+    accesses = list(zip(op.touched, indexing.accesses, strict=True))
+    for value, access in accesses[op.factors * _is_fallback(op) :]:
         if not isinstance(value.owner, IotaOp):
             touched[value] += _elements(access, indexing)
     specs = ((value_spec(value), count) for value, count in touched.items())

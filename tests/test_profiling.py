@@ -5,9 +5,11 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+from test_constants import compiled
 
 import fluid
 from fluid import nn, optim, profiling
+from fluid.dialect.ops.convolutions import conv2d
 from fluid.profiles import KernelProfile, Profile
 from fluid.runtime import limits
 
@@ -68,6 +70,16 @@ def test_every_strip_and_every_thread_counts():
         assert 1 <= kernel.flops / (2 * heads * tokens * tokens * width) < 1.2
     assert found.threads == 2 and found.peak_flops == 2e11
     assert all(0 < kernel.busy_seconds <= 2 * kernel.seconds for kernel in found.kernels)
+
+
+def test_the_convolution_that_winograd_skips_is_not_counted():
+    model = compiled(
+        lambda x, w: (conv2d(x.reshape((1, 64, 34, 34)), w["filter"]), x),
+        {"filter": random(64, 64, 3, 3)},
+    )
+    found = fluid.profile(model, random(1, 4, 136, 136), seconds=0)
+    direct = 2 * 32 * 32 * 64 * 64 * 9
+    assert direct / 4 < sum(kernel.flops for kernel in found.kernels) < direct / 2
 
 
 def test_the_table():

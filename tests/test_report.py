@@ -188,12 +188,12 @@ def test_a_warm_model_file():
 
 
 def test_cuda_has_everything_but_timings(emulator):
-    function = fluid.jit(lambda x: nn.softmax(x @ x), target=emulator)
-    function(random(16, 16))
-    page = report(function)
+    program = fluid.trace(lambda x: nn.softmax(x @ x), random(512, 512))
+    page = report(function := fluid.compile(program, target=emulator))
     assert "not timed" in page.text and "Time in a call" not in page.text
-    assert [page.ops_of(kernel)[0] for kernel in page.ids("kernel")][-1] == "softmax"
-    assert unescape(page.templates["source-kernel0"][1:]) in function.source
+    assert [page.ops_of(kernel) for kernel in page.ids("kernel")] == [["matmul"], ["softmax"]]
+    for name in ("source-cublas0", "source-kernel0"):
+        assert unescape(page.templates[name][1:]) in function.source
 
 
 def test_inputs_that_a_check_rejects():

@@ -128,7 +128,7 @@ class KernelGraph(Graph):
             work = work_of(op, sizes)
             self.kernels[op] = kernel = Kernel(
                 id=f"kernel{number}",
-                title=kernel_title(source_ops(op)),
+                title="fill for " * (not op.operands) + kernel_title(source_ops(op)),
                 caption=loops(work.extents, work.runs),
                 number=number,
                 phase=noted_int(op, "phase"),
