@@ -122,7 +122,9 @@ search.addEventListener("input", showResults);
 search.addEventListener("focus", showResults);
 document.addEventListener("keydown", (event) => {
   if (event.target === search) {
-    if (event.key === "Enter") panel.querySelector(".result")?.click();
+    if (event.key !== "Enter") return;
+    search.blur();
+    panel.querySelector(".result")?.click();
   } else if (event.key === "/") {
     event.preventDefault();
     search.select();
