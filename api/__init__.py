@@ -5,14 +5,15 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fluid.distributed import all_reduce as all_reduce
     from fluid.public import *  # noqa: F403
 else:
     # Loaded on first use, so that fluid.runtime, and a cached model, can do without xDSL.
     def __getattr__(name):
         if name == "__all__":
             return __dir__()
-        if name == "compile":
-            return importlib.import_module("fluid.compiling").compile
+        if home := {"compile": "fluid.compiling", "all_reduce": "fluid.distributed"}.get(name):
+            return getattr(importlib.import_module(home), name)
         if name.isidentifier() and importlib.util.find_spec(f"fluid.{name}"):
             return importlib.import_module(f"fluid.{name}")
         if name.startswith("_") or name not in __dir__():

@@ -208,11 +208,14 @@ class Optimizer(Watched):
 
     def accumulate(self, loss: Tensor) -> None:
         """Keeps the gradients of `loss`, for the next step to add to its own."""
+        self._accumulate(self._gradients(loss))
+
+    def _accumulate(self, grads: Iterable[TensorLike | None]) -> None:
         self._take_part()
         if not self._accumulates:
             raise ArgumentError("accumulate needs an optimizer that was made with accumulates=True")
-        grads = self._by_parameter(self._gradients(loss))
-        for p, total in {p: self._accumulated(p) + g for p, g in grads.items()}.items():
+        given = self._by_parameter(grads)
+        for p, total in {p: self._accumulated(p) + g for p, g in given.items()}.items():
             self.state[p][_SUM].assign(total)
             self.state[p][_HAS_SUM].assign(True)
 

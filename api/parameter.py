@@ -132,6 +132,22 @@ class Buffer(Parameter):
     def _can_learn(self) -> bool:
         return False
 
+    _is_computed = False
+
+    def assign(self, value: TensorLike) -> None:
+        super().assign(value)
+        if not RECORDER.get():
+            self._is_computed = isinstance(value, Tensor)
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether a forward pass has set it: in this trace, or eagerly since `forget_change`."""
+        return id(self) in trace.assigned if (trace := RECORDER.get()) else self._is_computed
+
+    def forget_change(self) -> None:
+        if not RECORDER.get():
+            self._is_computed = False
+
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(type(self), persistent=self.persistent), (self.numpy(), self.name)
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Settings, Value
 from fluid.dialect.errors import ArgumentError, TraceError
+from fluid.dialect.ops.collectives import all_reduce, described
 from fluid.dialect.ops.views import reshape
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.recorder import RECORDER
@@ -103,7 +104,15 @@ def apply(op: Definition, operands: Sequence[Node], settings: Settings) -> tuple
     return Step(payloads, specs, op, operands, settings).results
 
 
-def _history(outputs: Sequence[Node], since: int) -> list[Step]:
+@all_reduce.meaning
+def _sum_over_ranks(x: Array, *, label: str, bucket: int) -> Array:
+    # Few programs need it.
+    from fluid.runtime.world import world
+
+    return ranks.sum(x, described(spec_of(x), label)) if (ranks := world()) else x
+
+
+def history(outputs: Sequence[Node], since: int = 0) -> list[Step]:
     found = {x.step for x in outputs}
     pending = list(found)
     while pending:
@@ -143,10 +152,10 @@ def backward(
     seeds: Sequence[tuple[Node, Value]], targets: Sequence[object], since: int = 0
 ) -> list[Value | None]:
     """The gradient for each target, which is a node or a variable; None where none flows to it."""
-    history = _history([output for output, _ in seeds], since)
+    steps = history([output for output, _ in seeds], since)
     sought = {x.step if isinstance(x, Node) else id(x) for x in targets}
     leads_to_target: set[Step] = set()
-    for step in history:
+    for step in steps:
         if (
             step in sought
             or id(step.source) in sought
@@ -161,7 +170,7 @@ def backward(
 
     for output, seed in seeds:
         add(output.key, seed)
-    for step in reversed(history):
+    for step in reversed(steps):
         fetch = grads.get if step in sought else lambda key: grads.pop(key, None)
         incoming = [fetch((step, index)) for index in range(len(step.specs))]
         if step.source is not None:

@@ -52,9 +52,8 @@ def run(arguments):
         if EPOCH[0] is not epoch:
             return MISS
         {preparations}
-        status = launch(call, id(values))
-    if status:
-        return MISS if status < 0 else fail(status, values)
+        if status := launch(call, id(values)):
+            return MISS if status < 0 else fail(status, values)
     return {results}
 
 def holds_now():
@@ -214,10 +213,14 @@ class Variant:
 
     def _fail(self, status: int, values: Sequence[Any]) -> NoReturn:
         self.binding.raise_if_device_failed(status)
+        if host := self.binding.host:
+            host.raise_if_ranks_failed(status)
         message, subject = self.binding.executable.checks[status - 1]
         message = re.sub(r"(?<=\[).*(?=\))", lambda bounds: self._filled_in(bounds[0]), message)
         if subject is not None:
             message = f"argument {list(self.feeds)[subject]}: {message}"
             if isinstance(found := values[subject], np.ndarray):
                 message += f", but it runs from {found.min()} to {found.max()}"
+        if host:
+            host.raise_failed_check(message)
         raise IndexRangeError(message)

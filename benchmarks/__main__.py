@@ -20,6 +20,7 @@ from benchmarks.process import BenchmarkError
 from benchmarks.sections.ablation import ablation
 from benchmarks.sections.around import around
 from benchmarks.sections.bf16 import bf16
+from benchmarks.sections.distributed import distributed
 from benchmarks.sections.gpu import gpu
 from benchmarks.sections.inference import inference, startup
 from benchmarks.sections.launches import launches
@@ -33,7 +34,7 @@ CPU_SECTIONS = {
     section.__name__: section
     for section in (training, neighbours, around, sizes, ablation, inference, startup, bf16)
 }
-SECTIONS = CPU_SECTIONS | {section.__name__: section for section in (launches, gpu)}
+SECTIONS = CPU_SECTIONS | {section.__name__: section for section in (distributed, launches, gpu)}
 ROWS = [*(workload.name for workload in (*TRAINING, CALL_COST)), *INFERENCE]
 FILE_SECTIONS = ("inference", "startup")
 

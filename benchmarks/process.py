@@ -40,23 +40,29 @@ class BenchmarkError(Exception):
     """A measurement failed or cannot be trusted."""
 
 
+def environment_for(
+    setup: Setup, cache: str | None = None, keeps_heap: bool = False
+) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+    environment |= SET | (KEEP_HEAP if keeps_heap else {})
+    if setup.is_rehearsal:
+        environment["NVCC"] = str(EMULATOR)
+    if cache and (variable := ENGINES[setup.engine].cache_variable):
+        environment[variable] = cache
+    return environment
+
+
 class Worker:
     """A `benchmarks.worker` process. With `cache`, the engine keeps its compiled code there."""
 
     def __init__(self, setup: Setup, cache: str | None = None, keeps_heap: bool = False) -> None:
         self.setup = setup
-        environment = {name: value for name, value in os.environ.items() if name not in UNSET}
-        environment |= SET | (KEEP_HEAP if keeps_heap else {})
-        if setup.is_rehearsal:
-            environment["NVCC"] = str(EMULATOR)
-        if cache and (variable := ENGINES[setup.engine].cache_variable):
-            environment[variable] = cache
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=ROOT,
-            env=environment,
+            env=environment_for(setup, cache, keeps_heap),
         )
         # In time for every thread pool: the engine is not imported until the first request.
         os.sched_setaffinity(self._process.pid, sorted(os.sched_getaffinity(0))[-setup.threads :])

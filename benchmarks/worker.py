@@ -39,10 +39,17 @@ class Bench:
         """Mean seconds a call, over about `seconds`."""
         # Calibrating also wakes the threads and refills the caches after the other engines' turns.
         calls = 1
-        while (elapsed := self._time_calls(calls)) < seconds / 8:
+        while (elapsed := self.time_calls(calls)) < seconds / 8:
             calls *= 2
         calls = max(3, round(calls * seconds / elapsed))
-        return self._time_calls(calls) / calls
+        return self.time_calls(calls) / calls
+
+    def time_calls(self, calls: int) -> float:
+        call, inputs = self.step.call, self.step.inputs
+        start = time.perf_counter()
+        for _ in repeat(None, calls):
+            call(*inputs)
+        return time.perf_counter() - start
 
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in (*self._result(), *self.step.weights()))
@@ -58,13 +65,6 @@ class Bench:
     def _result(self) -> list[Array]:
         result = self.step.call(*self.step.inputs)
         return [np.asarray(output).copy() for output in self.step.outputs(result)]
-
-    def _time_calls(self, calls: int) -> float:
-        call, inputs = self.step.call, self.step.inputs
-        start = time.perf_counter()
-        for _ in repeat(None, calls):
-            call(*inputs)
-        return time.perf_counter() - start
 
 
 def serve() -> None:

@@ -18,10 +18,11 @@ from fluid.codegen.writer import Writer, identifiers, integer, total
 from fluid.dialect.attributes import noted_dim, noted_ints, noted_str, value_spec
 from fluid.dialect.cpus import cpu_named
 from fluid.dialect.indexing import pairs
-from fluid.dialect.kernel import ContractOp, KernelOp
+from fluid.dialect.kernel import ContractOp, ExchangeOp, KernelOp, StartExchangeOp
 
 # Less kernel text than this builds in about the time that another compiler takes to start.
 MIN_UNIT_CHARACTERS = 6000
+_ADVANCE = "if (host) host->advance(host);"
 
 
 class CSource(Program):
@@ -37,6 +38,9 @@ class CSource(Program):
             f"Build with: cc {' '.join(self.cpu.compiler_flags)}",
             *(header(name).strip() for name in ("convention", "prelude", "indices")),
         ]
+        self.preamble += [header("host").strip()] if self.exchanges else []
+        # How many exchanges are under way at the point that has been emitted.
+        self._under_way = 0
         self.driver = [*self.tables("static const"), self.workspace("", "threads"), self.entry()]
         self.definitions = [(note, name + text) for text, (name, note) in self.kernels.items()]
 
@@ -90,6 +94,8 @@ class CSource(Program):
             with nullcontext() if strip is None else over_strips(steps, members[0], *bounds):
                 for op in members:
                     steps(self.step(op, following))
+                    if self._under_way and not part and isinstance(op, ContractOp):
+                        steps(_ADVANCE)
         used = identifiers(str(steps))
         touched = {v: type for v, type in self.pointers(ops).items() if self.name(v) in used}
         if "scratch" in used | identifiers(" ".join(map(self.address, touched))):
@@ -99,6 +105,9 @@ class CSource(Program):
         out.lines += pointers.lines + steps.lines
 
     def step(self, op: Operation, following: Mapping[Operation, KernelOp]) -> str:
+        if isinstance(op, ExchangeOp):
+            self._under_way += 1 if isinstance(op, StartExchangeOp) else -1
+            return f"if ((status = {self.exchange(op)})) return status;"
         if not isinstance(op, KernelOp):
             return f"if (*{self.name(op.operands[0])}) return {self.checks[op] + 1};"
         emitter = Contraction if isinstance(op, ContractOp) else Nest
@@ -115,12 +124,19 @@ class CSource(Program):
                     self.phase(out, ops, "part")
                 surplus = next(filter(None, (noted_dim(op, "parallel_if") for op in ops)), 0)
                 pool = f"{integer(surplus)} < 0 ? NULL : pool" if surplus else "pool"
-                steps.append(f"run({pool}, phase{index}, &frame);")
+                advance = f" {_ADVANCE}" if self._under_way else ""
+                steps.append(f"run({pool}, phase{index}, &frame);{advance}")
             else:
-                with out.block(f"static int phase{index}(const fluid_frame *frame)"):
+                parameter, host = (
+                    (", const fluid_host *host", ", host") if self.exchanges else ("", "")
+                )
+                with out.block(f"static int phase{index}(const fluid_frame *frame{parameter})"):
+                    if self.exchanges:
+                        out("int status;")
+                        out("(void)frame, (void)host, (void)status;")
                     self.phase(out, ops, "")
                     out("return 0;")
-                steps.append(f"if ((status = phase{index}(&frame))) return status;")
+                steps.append(f"if ((status = phase{index}(&frame{host}))) return status;")
             out("")
         out("int fluid_main(const void *const *feeds, void *const *fetches, void *const *state,")
         out("               void *workspace, const int64_t *sizes, const fluid_pool *pool,")
@@ -130,6 +146,8 @@ class CSource(Program):
             out(f"const fluid_frame frame = {{feeds, fetches, state, workspace, {sizes}}};")
             out("int status = 0;")
             out("(void)frame, (void)pool, (void)host;")
+            if self.exchanges:
+                out("if (host) host->open(host);")
             self.run_phases(out, steps)
             out("return status;")
         return str(out)

@@ -23,9 +23,16 @@ from fluid.codegen.writer import (
     total,
 )
 from fluid.dialect.access import Access
-from fluid.dialect.attributes import READERS, noted_dim, noted_dims, noted_int, noted_str
+from fluid.dialect.attributes import (
+    READERS,
+    noted_dim,
+    noted_dims,
+    noted_int,
+    noted_str,
+    value_spec,
+)
 from fluid.dialect.estimates import derived_size, strip_number
-from fluid.dialect.kernel import CheckOp, KernelOp, TableOp
+from fluid.dialect.kernel import CheckOp, ExchangeOp, KernelOp, StartExchangeOp, TableOp
 from fluid.dialect.signature import Signature
 from fluid.dialect.sizes import parse_dim, product
 from fluid.dialect.syntax import blaming
@@ -80,6 +87,8 @@ class Program:
         self._numbers = {value: number for number, value in enumerate(self.places)}
         checks = (op for op in self.ops if isinstance(op, CheckOp))
         self.checks: dict[Operation, int] = {op: index for index, op in enumerate(checks)}
+        starts = (op for op in self.ops if isinstance(op, StartExchangeOp))
+        self.exchanges: dict[object, int] = {op: index for index, op in enumerate(starts)}
         # Identical kernels are emitted once: each text has its name and its comment.
         self.kernels: dict[str, tuple[str, str]] = {}
         self.derived = noted_dims(function, "fluid.derived")
@@ -131,7 +140,7 @@ class Program:
         return f"char *const scratch = {start};"
 
     def phases(self) -> Iterator[list[Operation]]:
-        running = (op for op in self.ops if isinstance(op, KernelOp | CheckOp))
+        running = (op for op in self.ops if isinstance(op, KernelOp | CheckOp | ExchangeOp))
         return (list(ops) for _, ops in groupby(running, lambda op: noted_int(op, "phase")))
 
     def name(self, value: SSAValue) -> str:
@@ -173,6 +182,14 @@ class Program:
         text = f"({', '.join(arguments)}) {{\n{body}\n}}"
         name, _ = self.kernels.setdefault(text, (f"kernel{len(self.kernels)}", comment(op)))
         return f"{name}({', '.join(arguments.values())});"
+
+    def exchange(self, op: ExchangeOp) -> str:
+        """An expression that hands a buffer to the host or waits for it, and gives a status."""
+        if not isinstance(op, StartExchangeOp):
+            return f"host ? host->finish(host, {self.exchanges[op.operands[0].owner]}) : 0"
+        spec, data = value_spec(op.results[0]), self.address(op.results[0])
+        kind = f"FLUID_{spec.dtype.kind.upper()}{8 * spec.dtype.itemsize}"
+        return f"host ? host->start(host, {self.exchanges[op]}, {data}, {spec.size}, {kind}) : 0"
 
     def tables(self, qualifiers: str) -> Iterator[str]:
         for index, op in enumerate(self._tables):

@@ -18,6 +18,7 @@ from fluid.dialect.errors import (
 )
 from fluid.dialect.spec import Array, DType
 from fluid.runtime.cuda_toolkit import build_cuda_library, nvcc
+from fluid.runtime.mpiexec import local_rank
 from fluid.runtime.native import interface, load_for_good, runtime_library
 
 # As in cuda_convention.h.
@@ -40,7 +41,7 @@ def cuda_ffi() -> Any:
 
 
 class Device:
-    """The device that is current when fluid first needs one."""
+    """The device that is current when fluid first needs one. In an MPI job, the rank's own."""
 
     def __init__(self) -> None:
         def build(source: str, flags: list[str], folder: Path) -> bytes:
@@ -50,7 +51,7 @@ class Device:
         self.library, new = load_for_good(entry.library, cuda_ffi()), cuda_ffi().new
         self.has_failed = False
         found = new("int *"), new("int *"), new("uintptr_t *")
-        if status := self.library.fluid_cuda_open(*found):
+        if status := self.library.fluid_cuda_open(local_rank(), *found):
             raise self._error(status)
         self.number, self.architecture, self.stream = (int(each[0]) for each in found)
 

@@ -75,6 +75,9 @@ class CudaBinding(Binding):
                 *(ffi.NULL, self._block.address, self._sizes),
             ),
         )
+        if ranks := executable.ranks:
+            self.call.host_takes_device = is_direct = ranks.is_cuda_aware
+            self.connect(ranks, blocks=is_direct)
         # The executable's code must stay loaded until its graph is gone.
         weakref.finalize(self, _close, executable, self.call).atexit = False
 

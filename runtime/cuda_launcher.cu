@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda_convention.h"
+#include "host.h"
 extern "C" {
 #include "launcher.h"
 #include "cuda_launcher.h"
@@ -47,10 +48,12 @@ static int finish() {
     return fault;
 }
 
-int fluid_cuda_open(int *number, int *architecture, uintptr_t *handle) {
+int fluid_cuda_open(int local_rank, int *number, int *architecture, uintptr_t *handle) {
     int count, major, minor;
     TRY(cudaGetDeviceCount(&count));
+    // A device that the script has chosen stays its own.
     TRY(cudaGetDevice(&device));
+    if (local_rank > 0 && device == 0) TRY(cudaSetDevice(device = local_rank % count));
     TRY(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
     TRY(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
     TRY(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -116,11 +119,85 @@ int fluid_cuda_copy(void *to, const void *from, int64_t bytes, int is_upload) {
     });
 }
 
+// A bucket on the device, and its copy in pinned memory unless MPI takes device memory.
+struct bucket {
+    void *data, *pinned;
+    int count, type;
+    int64_t bytes() const { return (int64_t)count * (type == FLUID_F64 || type == FLUID_I64 ? 8 : 4); }
+};
+
+// MPI cannot be called from a graph, so a step is one graph for each stretch between two calls of
+// the host. `starts` and `finishes` are the exchange that follows the stretch, or -1.
+struct stretch {
+    cudaGraphExec_t graph;
+    int starts, finishes;
+};
+
 struct fluid_replay {
+    // Stands in for the host while the entry is captured.
+    fluid_host recorder;
+    const fluid_cuda_call *call;
     fluid_pool pool;
     char *pinned;
-    cudaGraphExec_t graph;
+    std::vector<stretch> stretches;
+    std::vector<bucket> buckets;
 };
+
+static int end_stretch(fluid_replay *replay, int status, int starts, int finishes) {
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t runnable;
+    const int ended = cudaStreamEndCapture(capturing, &graph);
+    if (!status) status = ended;
+    if (!status) status = cudaGraphInstantiate(&runnable, graph, 0);
+    if (!status) replay->stretches.push_back({runnable, starts, finishes});
+    const int destroyed = graph ? cudaGraphDestroy(graph) : 0;
+    return status ? status : destroyed;
+}
+
+static int begin_stretch() { return cudaStreamBeginCapture(capturing, cudaStreamCaptureModeRelaxed); }
+
+// Where a feed, a fetch or the flags of the checks lie in pinned memory once they are downloaded.
+static char *downloaded(const fluid_cuda_call *call, int64_t i) {
+    return call->replay->pinned + call->upload_end + call->staged[i].offset - call->download_start;
+}
+
+// The checks so far decide whether the host is called.
+static int cut(fluid_replay *replay, int starts, int finishes) {
+    const fluid_cuda_call *const call = replay->call;
+    const int64_t flags = call->feeds + call->fetches;
+    if (call->checks)
+        TRY(cudaMemcpyAsync(downloaded(call, flags), call->device + call->staged[flags].offset,
+                            call->staged[flags].bytes, cudaMemcpyDeviceToHost, capturing));
+    const int status = end_stretch(replay, 0, starts, finishes), begun = begin_stretch();
+    return status ? status : begun;
+}
+
+static int record_start(const fluid_host *host, int number, void *data, int count, int type) {
+    fluid_replay *const replay = (fluid_replay *)host;
+    replay->buckets.push_back({data, NULL, count, type});
+    bucket &each = replay->buckets.back();
+    if (!replay->call->host_takes_device) {
+        TRY(cudaMallocHost(&each.pinned, each.bytes()));
+        TRY(cudaMemcpyAsync(each.pinned, data, each.bytes(), cudaMemcpyDeviceToHost, capturing));
+    }
+    return cut(replay, number, -1);
+}
+
+static int record_finish(const fluid_host *host, int number) {
+    fluid_replay *const replay = (fluid_replay *)host;
+    const bucket each = replay->buckets[number];
+    TRY(cut(replay, -1, number));
+    if (!each.pinned) return 0;
+    return cudaMemcpyAsync(each.data, each.pinned, each.bytes(), cudaMemcpyHostToDevice, capturing);
+}
+
+static int forget_stretches(fluid_replay *replay) {
+    for (; !replay->stretches.empty(); replay->stretches.pop_back())
+        TRY(cudaGraphExecDestroy(replay->stretches.back().graph));
+    for (; !replay->buckets.empty(); replay->buckets.pop_back())
+        TRY(cudaFreeHost(replay->buckets.back().pinned));
+    return 0;
+}
 
 static int enqueue_step(const fluid_cuda_call *call) {
     char *const pinned = call->replay->pinned;
@@ -129,8 +206,12 @@ static int enqueue_step(const fluid_cuda_call *call) {
         pointers.push_back(call->device + call->staged[i].offset);
     if (call->upload_end)
         TRY(cudaMemcpyAsync(call->device, pinned, call->upload_end, cudaMemcpyHostToDevice, capturing));
+    // Flags are then read before all checks have run, so none may be left from the last call.
+    if (call->host && call->checks)
+        TRY(cudaMemsetAsync(pointers.back(), 0, call->checks * sizeof(int32_t), capturing));
     TRY(((fluid_entry *)call->entry)(pointers.data(), pointers.data() + call->feeds, call->state,
-                                     call->workspace, call->sizes, &call->replay->pool, NULL));
+                                     call->workspace, call->sizes, &call->replay->pool,
+                                     call->host ? &call->replay->recorder : NULL));
     const int64_t start = call->download_start, bytes = call->bytes - start;
     if (!bytes) return 0;
     return cudaMemcpyAsync(pinned + call->upload_end, call->device + start, bytes,
@@ -141,7 +222,8 @@ static int enqueue_step(const fluid_cuda_call *call) {
 int fluid_cuda_capture(fluid_cuda_call *call) {
     return on_device([&] {
         const std::lock_guard<std::mutex> only_capture(capture_mutex);
-        if (!call->replay) call->replay = new fluid_replay{{capturing, NULL, NULL}, NULL, NULL};
+        if (!call->replay)
+            call->replay = new fluid_replay{{NULL, record_start, record_finish, NULL}, call, {capturing, NULL, NULL}, NULL, {}, {}};
         fluid_replay *const replay = call->replay;
         if (!replay->pinned) {
             TRY(((fluid_hook *)call->close)(&replay->pool));
@@ -150,16 +232,9 @@ int fluid_cuda_capture(fluid_cuda_call *call) {
             const int64_t bytes = call->upload_end + call->bytes - call->download_start;
             TRY(cudaMallocHost((void **)&replay->pinned, bytes ? bytes : 1));
         }
-        if (replay->graph) TRY(cudaGraphExecDestroy(replay->graph));
-        replay->graph = NULL;
-        cudaGraph_t graph = NULL;
-        TRY(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeRelaxed));
-        int status = enqueue_step(call);
-        const int ended = cudaStreamEndCapture(capturing, &graph);
-        if (!status) status = ended;
-        if (!status) status = cudaGraphInstantiate(&replay->graph, graph, 0);
-        const int destroyed = graph ? cudaGraphDestroy(graph) : 0;
-        return status ? status : destroyed;
+        TRY(forget_stretches(replay));
+        TRY(begin_stretch());
+        return end_stretch(replay, enqueue_step(call), -1, -1);
     });
 }
 
@@ -168,7 +243,7 @@ void fluid_cuda_close(fluid_cuda_call *call) {
     if (!replay) return;
     report_later(on_device([&] {
         const std::lock_guard<std::mutex> not_capturing(capture_mutex);
-        if (replay->graph) TRY(cudaGraphExecDestroy(replay->graph));
+        TRY(forget_stretches(replay));
         TRY(cudaFreeHost(replay->pinned));
         return ((fluid_hook *)call->close)(&replay->pool);
     }));
@@ -207,7 +282,36 @@ static int stage(char *to, const dl_tensor *tensor) {
     return cudaLaunchKernelEx(&configuration, make_contiguous, to, from);
 }
 
-static int run_step(const fluid_cuda_call *call, char *const *objects) {
+static int failed_check(const fluid_cuda_call *call) {
+    const int32_t *const flags = (const int32_t *)downloaded(call, call->feeds + call->fetches);
+    for (int check = 0; check < call->checks; check++)
+        if (flags[check]) return check + 1;
+    return 0;
+}
+
+// An exchange starts once the stretch after it has been launched, so the device works meanwhile.
+// `stopped` is the status of a check or of the host, if one ended the step.
+static int run_stretches(const fluid_cuda_call *call, int *stopped) {
+    const fluid_host *const host = (const fluid_host *)call->host;
+    const std::vector<stretch> &stretches = call->replay->stretches;
+    if (host) host->open(host);
+    TRY(cudaGraphLaunch(stretches[0].graph, stream));
+    for (size_t next = 1; next < stretches.size(); next++) {
+        const stretch &last = stretches[next - 1];
+        while (cudaStreamQuery(stream) == cudaErrorNotReady) host->advance(host);
+        TRY(finish());
+        if ((*stopped = failed_check(call))) return 0;
+        if (last.finishes >= 0 && (*stopped = host->finish(host, last.finishes))) return 0;
+        TRY(cudaGraphLaunch(stretches[next].graph, stream));
+        if (last.starts < 0) continue;
+        const bucket &each = call->replay->buckets[last.starts];
+        void *const data = each.pinned ? each.pinned : each.data;
+        if ((*stopped = host->start(host, last.starts, data, each.count, each.type))) return 0;
+    }
+    return 0;
+}
+
+static int run_step(const fluid_cuda_call *call, char *const *objects, int *stopped) {
     const fluid_staged *const feeds = call->staged, *const fetches = feeds + call->feeds;
     TRY(unreported.exchange(0));
     for (int64_t i = 0; i < call->feeds; i++) {
@@ -215,7 +319,7 @@ static int run_step(const fluid_cuda_call *call, char *const *objects) {
         if (feeds[i].tensor) TRY(stage(call->device + feeds[i].offset, feeds[i].tensor));
         else memcpy(call->replay->pinned + feeds[i].offset, data_of(objects[i], &call->arguments[i]), feeds[i].bytes);
     }
-    TRY(cudaGraphLaunch(call->replay->graph, stream));
+    TRY(run_stretches(call, stopped));
     for (int64_t i = 0; i < call->fetches; i++)
         if (fetches[i].tensor && fetches[i].bytes)
             TRY(fault = cudaMemcpyAsync(fetches[i].tensor->data, call->device + fetches[i].offset,
@@ -228,16 +332,13 @@ int fluid_cuda_launch(fluid_cuda_call *call, uintptr_t values) {
     const int64_t count = call->feeds + call->fetches;
     for (int64_t i = 0; i < count; i++)
         if (!call->staged[i].tensor && !data_of(objects[i], &call->arguments[i])) return -1;
-    if (const int status = on_device([&] { return run_step(call, objects); }))
+    int stopped = 0;
+    if (const int status = on_device([&] { return run_step(call, objects, &stopped); }))
         return FLUID_CUDA_ERRORS + status;
-    const auto downloaded = [&](int64_t i) {
-        return call->replay->pinned + call->upload_end + call->staged[i].offset - call->download_start;
-    };
-    for (int64_t check = 0; check < call->checks; check++)
-        if (((const int32_t *)downloaded(count))[check]) return (int)check + 1;
+    if (stopped || (stopped = failed_check(call))) return stopped;
     for (int64_t i = call->feeds; i < count; i++)
         if (!call->staged[i].tensor)
-            memcpy(data_of(objects[i], &call->arguments[i]), downloaded(i), call->staged[i].bytes);
+            memcpy(data_of(objects[i], &call->arguments[i]), downloaded(call, i), call->staged[i].bytes);
     return 0;
 }
 

@@ -28,10 +28,14 @@ typedef struct {
     char *workspace, *device;
     const int64_t *sizes;
     struct fluid_replay *replay;
+    // For a program that sums over ranks: the callbacks, and whether they take device memory.
+    const void *host;
+    int host_takes_device;
 } fluid_cuda_call;
 
 // These return a cudaError_t, or a cuBLAS status as cuda_convention.h says.
-int fluid_cuda_open(int *device, int *architecture, uintptr_t *stream);
+// The ranks of a host take its devices in turn.
+int fluid_cuda_open(int local_rank, int *device, int *architecture, uintptr_t *stream);
 const char *fluid_cuda_message(int status);
 int fluid_cuda_fault(void);
 int fluid_cuda_allocate(fluid_memory **memory, char **data, int64_t bytes, int zeroed);

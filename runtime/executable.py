@@ -18,6 +18,8 @@ from fluid.runtime.storage import Buffer, Storage, allocate, invalidate
 if TYPE_CHECKING:
     from cffi import FFI
 
+    from fluid.runtime.world import Host, World
+
 # A storage that has moved this often is wanted in different ways by programs that take turns.
 SETTLING_MOVES = 2
 
@@ -142,6 +144,8 @@ class Executable(ABC):
         self.checks: list[tuple[str, int | None]] = entry.description["checks"]
         # The function that derives constants from other constants, if there is one.
         self.precomputation = entry.description.get("precomputation")
+        # The label of each sum over ranks.
+        self.exchanges: list[str] = entry.description["exchanges"]
         # One serves all values of the named sizes.
         self.workspace = self.allocate(0, BYTES)
 
@@ -150,6 +154,15 @@ class Executable(ABC):
 
     @abstractmethod
     def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec], sizes: Sizes) -> Binding: ...
+
+    @property
+    def ranks(self) -> World | None:
+        """The ranks that it exchanges with, if any."""
+        if not self.exchanges:
+            return None
+        from fluid.runtime.world import world
+
+        return world()
 
     def workspace_bytes(self, sizes: Sizes) -> int:
         """Negative if the code does not hold for these sizes."""
@@ -183,12 +196,19 @@ class Binding:
 
     launch: Any
     call: Any
+    host: Host | None = None
 
     def __init__(self, executable: Executable, declared: FFI, sizes: Sizes) -> None:
         self.executable, self._declared, self.sizes = executable, declared, sizes
         self.state = declared.new("void *[]", len(executable.slots))
         self._sizes = declared.new("int64_t[]", in_order(sizes))
         self._buffers: list[Buffer] | None = None
+
+    def connect(self, ranks: World, blocks: bool = False) -> None:
+        from fluid.runtime.world import Host
+
+        self.host = Host(ranks, self.executable.exchanges, blocks)
+        self.call.host = self._declared.cast("void *", self.host.address)
 
     def point_at(self, storages: Storages) -> None:
         self.executable.reserve(self.sizes)
@@ -245,3 +265,5 @@ class CpuBinding(Binding):
         arrays = self._arguments, self._pointers, self.state, ffi().NULL, self._sizes
         self.call = ffi().new("fluid_call *", (entry, *counts, *arrays))
         self.launch = launcher().fluid_launch
+        if ranks := executable.ranks:
+            self.connect(ranks)

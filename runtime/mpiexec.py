@@ -13,10 +13,10 @@ def launched_rank() -> int | None:
     return _number("PMI_RANK", "PMIX_RANK")
 
 
-def local_rank() -> int | None:
+def local_rank() -> int:
     """Among the ranks on this host."""
     names = "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"
-    return None if launched_rank() is None else _number(*names)
+    return 0 if launched_rank() is None else _number(*names) or 0
 
 
 def local_ranks() -> int:

@@ -11,6 +11,7 @@ from fluid.dialect.attributes import value_spec
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import IndexRangeError
 from fluid.dialect.operation import FluidOp, producer
+from fluid.dialect.ops.collectives import all_reduce
 from fluid.dialect.ops.constants import MAX_LITERAL_ELEMENTS, Dense, constant, fill_constant
 from fluid.dialect.ops.views import require
 from fluid.dialect.sizes import Size
@@ -29,7 +30,7 @@ def _literal(like: Value, array: Array, spec: Spec) -> Value:
 
 def fold(op: FluidOp, result: Value) -> list[Value] | None:
     kinds = set(map(producer, op.operands))
-    if not kinds or not kinds <= {fill_constant, constant}:
+    if not kinds or not kinds <= {fill_constant, constant} or op.definition is all_reduce:
         return None
     sources = [x.owner for x in op.operands if isinstance(x.owner, FluidOp)]
     specs = [value_spec(value) for value in (*op.operands, *op.results)]

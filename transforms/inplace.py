@@ -15,9 +15,9 @@ from xdsl.ir import Operation, SSAValue
 
 from fluid.dialect.attributes import annotate, noted_str, value_spec
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.kernel import CheckOp, JoinOp, KernelOp
+from fluid.dialect.kernel import CheckOp, FinishExchangeOp, JoinOp, KernelOp
 from fluid.dialect.operation import FluidOp, producer
-from fluid.dialect.ops import activations, coalescing, constants, views
+from fluid.dialect.ops import activations, coalescing, collectives, constants, views
 from fluid.dialect.signature import Signature
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass
@@ -66,7 +66,8 @@ class Liveness:
             self.buffer |= {r: self.buffer[op.operands[0]] if is_view else r for r in op.results}
             for value in op.operands:
                 self.readers[self.buffer[value]].append((op, value))
-            if isinstance(op, CheckOp) or getattr(op, "definition", None) is views.require:
+            may_fail = getattr(op, "definition", None) in (views.require, collectives.all_reduce)
+            if may_fail or isinstance(op, CheckOp | FinishExchangeOp):
                 self.last_check = self.position[op]
         skip = skip_set(signature.function)
         self.skipped = {self.buffer[v] for v in self.buffer if v.name_hint in skip}

@@ -20,15 +20,17 @@ from fluid.dialect.estimates import eventual
 from fluid.dialect.kernel import (
     SCALAR_OPS,
     CheckOp,
+    FinishExchangeOp,
     IotaOp,
     JoinOp,
     KernelOp,
     PickOp,
     PutOp,
+    StartExchangeOp,
     TableOp,
 )
 from fluid.dialect.operation import FluidOp, producer
-from fluid.dialect.ops import constants, gathering, linear, reductions, scalar, views
+from fluid.dialect.ops import collectives, constants, gathering, linear, reductions, scalar, views
 from fluid.dialect.signature import Signature, retype, set_name
 from fluid.dialect.sizes import Dim, Shape
 from fluid.dialect.spec import Spec, axis_index
@@ -222,11 +224,30 @@ def _concat(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     return View(join, layout, spec.dtype)
 
 
+def _exchange(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
+    """The sum overwrites a concatenation, or else a copy that fusion has the producer write."""
+    (x,) = op.operands
+    view = lowering.view(x)
+    is_own = producer(x) is views.concat and x.has_one_use() and len(spec.shape) == 1
+    operands = [(view if is_own else lowering.copy(view, spec)).buffer]
+    operands += [
+        e.results[0] for e in lowering.signature.block.ops if isinstance(e, StartExchangeOp)
+    ][-1:]
+    start = lowering.insert(StartExchangeOp.create(operands=operands, result_types=op.result_types))
+    label = op.settings["label"]
+    annotate(
+        start, label=label if op.settings["bucket"] >= 0 else collectives.described(spec, label)
+    )
+    finish = FinishExchangeOp.create(operands=start.results, result_types=op.result_types)
+    return whole(lowering.insert(finish).results[0])
+
+
 _LOWERINGS: dict[Definition, Callable[[Lowering, FluidOp, Spec], View]] = {
     constants.fill_constant: _fill,
     constants.empty: _fill,
     constants.constant: _table,
     constants.iota: _table,
+    collectives.all_reduce: _exchange,
     views.concat: _concat,
     views.innermost: _innermost,
     linear.matmul: lower_matmul,

@@ -8,6 +8,7 @@ from xdsl.passes import ModulePass
 
 from fluid.transforms.affine_fold import AffineFold
 from fluid.transforms.bf16 import Bf16
+from fluid.transforms.bucket_exchanges import BucketExchanges
 from fluid.transforms.cleanups import Cse, Dce
 from fluid.transforms.coalesce_state import CoalesceState
 from fluid.transforms.constant_fold import ConstantFold
@@ -53,7 +54,8 @@ _LOWERING = (
 )
 
 PASSES: dict[str, type[ModulePass]] = {
-    kind.name: kind for kind in (*_CLEANUPS, *_FUSIONS, *_LOWERING, Inplace, Prefetch, Plan)
+    kind.name: kind
+    for kind in (BucketExchanges, *_CLEANUPS, *_FUSIONS, *_LOWERING, Inplace, Prefetch, Plan)
 }
 
 
@@ -64,6 +66,7 @@ def pipeline(optional: Sequence[str] = OPTIONAL_PASSES) -> list[ModulePass]:
         return [PASSES[name]() for name in optional if PASSES[name] in stage]
 
     return [
+        BucketExchanges(),
         *chosen(*_CLEANUPS, *_FUSIONS),
         CoalesceState(),
         *chosen(Winograd),

@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
 from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.estimates import typical
-from fluid.dialect.kernel import JoinOp, KernelOp
+from fluid.dialect.kernel import ExchangeOp, JoinOp, KernelOp
 from fluid.dialect.signature import Signature
 from fluid.dialect.sizes import (
     Dim,
@@ -39,7 +39,10 @@ class Buffer:
 
 
 def buffers_of(signature: Signature) -> dict[SSAValue, Buffer]:
-    """Values share a buffer when one overwrites another, or they are parts of a join."""
+    """Values share a buffer when one overwrites another, or they are parts of a join.
+
+    An exchange uses its buffer at both ends, so nothing else is put there in between.
+    """
     buffers = {p.value: Buffer(0, f"state {i}") for i, p in enumerate(signature.persistables)}
     joins = {
         x: op.results[0]
@@ -55,6 +58,8 @@ def buffers_of(signature: Signature) -> dict[SSAValue, Buffer]:
                 size = ceil_div(spec.elements * spec.dtype.itemsize, CACHE_LINE) * CACHE_LINE
                 host = op.operands[index] if index >= 0 else joins.get(result, result)
                 buffers[result] = buffers.setdefault(host, Buffer(size))
+        elif isinstance(op, ExchangeOp):
+            buffers[op.results[0]] = buffers[op.operands[0]]
         for value in (*op.operands, *op.results):
             if value in buffers and not isinstance(op, JoinOp):
                 buffers[value].uses.append((op, value))
@@ -167,7 +172,7 @@ class Plan(FunctionPass):
             for buffer in chain:
                 buffer.place = f"arena {offset}"
         for op in block.ops:
-            if isinstance(op, KernelOp | JoinOp):
+            if isinstance(op, KernelOp | JoinOp | ExchangeOp):
                 annotate(op, places=[buffers[result].place or "arena 0" for result in op.results])
         peak = _peak_live_bytes(temporaries, position)
         sizes = {"arena": layout.size, "peak_live": peak, "scratch": scratch}

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from fluid.dialect.kernel import CheckOp, KernelOp
+from fluid.dialect.kernel import CheckOp, FinishExchangeOp, KernelOp
 from fluid.dialect.signature import Signature
-from fluid.transforms import cpu_schedule, gpu_schedule
+from fluid.transforms import cpu_schedule, gpu_schedule, overlap
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.ordering import sort_block
 from fluid.transforms.shares import Dependence
@@ -19,8 +19,11 @@ from fluid.transforms.tile import Tile
 
 
 def _state_hazards(signature: Signature) -> dict[Operation, list[Dependence]]:
-    """To write state in place, a kernel must follow every check and the old value's readers."""
-    checks = [op for op in signature.block.ops if isinstance(op, CheckOp)]
+    """To write state in place, a kernel must follow every check and the old value's readers.
+
+    An exchange can end the call too, so it counts as a check.
+    """
+    checks = [op for op in signature.block.ops if isinstance(op, CheckOp | FinishExchangeOp)]
     hazards: defaultdict[Operation, list[Dependence]] = defaultdict(list)
     for old, new in signature.updated.items():
         if isinstance(writer := new.owner, KernelOp) and old in writer.operands:
@@ -49,6 +52,7 @@ class Schedule(FunctionPass):
     def run(self, function: FuncOp) -> None:
         Tile().run(function)
         signature = Signature(function)
+        overlap.start_early(signature.block)
         hazards = _state_hazards(signature)
         sort_block(signature.block, {op: [e for e, _ in found] for op, found in hazards.items()})
         dependences: dict[Operation, list[Dependence]] = {}
@@ -69,6 +73,7 @@ class Schedule(FunctionPass):
             dependences[op] = [
                 (e, value) for e, value in needs if isinstance(e, Operation) and e in dependences
             ]
+        overlap.hold_in_place(dependences)
         assign_phases(function, dependences)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array
@@ -12,6 +13,13 @@ from fluid.parameter import Buffer, Parameter, load
 from fluid.recorder import RECORDER
 from fluid.tensors import TensorLike
 from fluid.watched import Watched
+
+_living: WeakValueDictionary[int, Module] = WeakValueDictionary()
+
+
+def living_modules() -> list[Module]:
+    """Oldest first. An optimizer knows only parameters, and this leads from them to their model."""
+    return list(_living.values())
 
 
 def _members(name: str, value: object) -> Iterator[tuple[str, Module | Parameter]]:
@@ -27,6 +35,7 @@ class Module(Watched):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
+        _living[id(module)] = module
         module.training = True
         return module
 

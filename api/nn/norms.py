@@ -138,6 +138,10 @@ def batch_norm(
         for old, new in zip(kept, (mean, variance * (samples / (samples - 1))), strict=True):
             share = tensor(momentum, old.dtype)
             old.assign(old * (1 - share) + Tensor(new) * share)
+    else:
+        # A rank with an empty batch must still average them with the other ranks.
+        for old in kept:
+            old.assign(old)
     return Tensor(y)
 
 

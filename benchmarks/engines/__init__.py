@@ -58,6 +58,8 @@ class Setup:
     on_gpu: bool = False
     # The code for a GPU runs without one: fluid's in the emulator, a peer's on its CPU device.
     is_rehearsal: bool = False
+    # Processes that train one model together, each on a batch of its own.
+    ranks: int = 1
 
     @property
     def peer_device(self) -> str:
@@ -66,7 +68,8 @@ class Setup:
     def __str__(self) -> str:
         without = [f"no {name}" for name in self.without]
         threads = "" if self.on_gpu else f"{self.threads}t"
-        return " ".join(filter(None, [self.engine, self.variant, *without, threads]))
+        ranks = f"{self.ranks} ranks of" if self.ranks > 1 else ""
+        return " ".join(filter(None, [self.engine, self.variant, *without, ranks, threads]))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ def train(workload: Training, setup: Setup) -> Step:
     # Only now, since a start on a model file would not load `nn`.
     from benchmarks.engines.fluid_models import model_and_step
 
-    model, function = model_and_step(workload)
+    model, function = model_and_step(workload, setup.ranks > 1)
     step = fluid.jit(function, target="cuda" if setup.on_gpu else "cpu", passes=_passes(setup))
     for earlier in workload.earlier:
         # Eager steps leave the same weights, and `step` to meet only one shape.

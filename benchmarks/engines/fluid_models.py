@@ -5,6 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import fluid
 from benchmarks import layers
 from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Cnn, Gpt, Mlp, Training
 from fluid import Tensor, nn, optim
@@ -17,9 +18,13 @@ OPTIMIZERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def model_and_step(workload: Training) -> tuple[nn.Module, Callable[..., Tensor]]:
+def model_and_step(
+    workload: Training, is_parallel: bool = False
+) -> tuple[nn.Module, Callable[..., Tensor]]:
     model = build(workload)
     optimizer = OPTIMIZERS[workload.optimizer](model.parameters(), lr=workload.learning_rate)
+    if is_parallel:
+        optimizer = fluid.distributed.DataParallel(optimizer)
 
     def step(features: Tensor, labels: Tensor) -> Tensor:
         loss = nn.cross_entropy(model(features), labels)

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from benchmarks.engines import Setup, Step, torch_models
 from benchmarks.engines.torch_gpu import staged
+from benchmarks.engines.torch_ranks import data_parallel
 from benchmarks.operations import Operation
 from benchmarks.update_rules import MOMENTS, update
 from benchmarks.workloads import MOMENTUM, WEIGHT_DECAY, Array, Increment, Training
@@ -66,7 +67,11 @@ def train(workload: Training, setup: Setup) -> Step:
     def loss_of(parameters: Tensors, statistics: Tensors, x: Tensor, labels: Tensor) -> Tensor:
         return torch_models.loss(workload, parameters, statistics, x, labels)
 
-    if setup.engine == "torch":
+    if setup.ranks > 1:
+        parameters = list(map(torch.nn.Parameter, parameters))
+        shared = data_parallel(partial(loss_of, parameters, statistics), parameters, setup)
+        step = _eager_step(workload, lambda _, __, *batch: shared(*batch), parameters, [], setup)
+    elif setup.engine == "torch":
         step = _eager_step(workload, loss_of, parameters, statistics, setup)
     else:
         step = _compile(_traceable_step(workload, loss_of, parameters, statistics, setup), setup)

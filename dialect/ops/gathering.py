@@ -59,7 +59,7 @@ def _take_gradient(
     _: int, g: Value, y: Value, x: Value, index: Value, *, axis: int
 ) -> Value | None:
     if 0 in y.shape:
-        return None
+        return g.full(0, x.shape)
     return sum_to(scatter_add(g, index, axis=axis, size=x.shape[axis]), x.shape)
 
 

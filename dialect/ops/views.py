@@ -152,7 +152,8 @@ def _slice_view(access: Access, shape: Shape, _: Shape, **settings: Any) -> Acce
 @slice.gradient
 def _slice_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Value | None:
     if 0 in g.shape:
-        return None
+        # Zeros and not None: a rank with an empty batch must reach what the other ranks reach.
+        return g.full(0, x.shape)
     for axis, (start, length, step) in _ranges(x.shape, **settings).items():
         if step < 0:
             g, start, step = reverse(g, axis), start + (length - 1) * step, -step

@@ -1,7 +1,7 @@
 // The calls of the CUDA runtime that fluid makes, as NVIDIA's reference describes them. Work that
 // is put on a stream runs only when the stream is waited for, so a missing wait shows.
 // SHIM_FAIL="function status" makes that function fail, and SHIM_LOG=FILE lists such functions
-// there as they are called.
+// there as they are called. SHIM_DEVICES is the number of devices, which share one memory.
 
 #ifndef SHIM_CUDA_RUNTIME_H
 #define SHIM_CUDA_RUNTIME_H
@@ -15,6 +15,7 @@ enum cudaError_t {
     cudaErrorInvalidValue = 1,
     cudaErrorMemoryAllocation = 2,
     cudaErrorInvalidConfiguration = 9,
+    cudaErrorNotReady = 600,
     cudaErrorLaunchFailure = 719,
     cudaErrorStreamCaptureUnsupported = 900,
     cudaErrorUnknown = 999
@@ -107,6 +108,9 @@ static bool is_on_device(const void *data, size_t bytes) {
 
 static queue *streams[8];
 static int stream_count;
+static int current_device;
+
+static int device_count() { return getenv("SHIM_DEVICES") ? atoi(getenv("SHIM_DEVICES")) : 1; }
 
 }  // namespace shim
 
@@ -116,9 +120,13 @@ struct cudaMemPoolProps { int allocType; struct { int type, id; } location; };
 struct cudaLaunchConfig_t { dim3 gridDim, blockDim; size_t dynamicSmemBytes; cudaStream_t stream; };
 
 static const char *cudaGetErrorString(cudaError_t) { return "emulated failure"; }
-static cudaError_t cudaGetDeviceCount(int *count) { MAY_FAIL(); return *count = 1, cudaSuccess; }
-static cudaError_t cudaGetDevice(int *device) { return *device = 0, cudaSuccess; }
-static cudaError_t cudaSetDevice(int device) { return device ? cudaErrorInvalidValue : cudaSuccess; }
+static cudaError_t cudaGetDeviceCount(int *count) { MAY_FAIL(); return *count = shim::device_count(), cudaSuccess; }
+static cudaError_t cudaGetDevice(int *device) { return *device = shim::current_device, cudaSuccess; }
+
+static cudaError_t cudaSetDevice(int device) {
+    if (device < 0 || device >= shim::device_count()) return cudaErrorInvalidValue;
+    return shim::current_device = device, cudaSuccess;
+}
 
 static cudaError_t cudaDeviceGetAttribute(int *value, int attribute, int) {
     return *value = attribute == cudaDevAttrComputeCapabilityMajor ? 9 : 0, cudaSuccess;
@@ -134,6 +142,15 @@ static cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     stream->clear();
     MAY_FAIL();
     return status;
+}
+
+// Each time that it is asked, a stream has got one task further.
+static cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    shim::task *const done = stream->first;
+    if (!done) return cudaSuccess;
+    if (const cudaError_t status = done->run()) return status;
+    if (!(stream->first = done->next)) stream->last = &stream->first;
+    return delete done, cudaErrorNotReady;
 }
 
 static cudaError_t cudaDeviceSynchronize() {

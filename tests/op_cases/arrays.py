@@ -199,6 +199,7 @@ def views():
     yield case("repeat", "fib", [(3,)], lambda x: np.repeat(x, (2, 0, 5)), repeats=(2, 0, 5))
     yield case("repeat", "f", [(0,)], lambda x: x, repeats=())
     yield case("require", "fib", [(3,), np.array(False)], lambda x, _: x, message="never")
+    yield case("all_reduce", "fi", [(2, 3)], lambda x: x)
     yield case("coalesce_tensor", "fib", [(2, 3), (), (5,)], lambda *xs: np.concatenate(xs, None))
     yield case(
         "split_tensor",
