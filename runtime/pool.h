@@ -154,15 +154,18 @@ static void run_parts(const fluid_pool *pool, fluid_phase phase, const void *fra
     mailbox *const boxes = ((const crew *)pool)->boxes;
     const int parts = pool->threads, cpu = current_cpu();
     const uint64_t mode = float_mode();
-    for (mailbox *box = boxes; box < boxes + parts - 1; box++) {
+    for (int part = 1; part < parts; part++) {
+        mailbox *const box = &boxes[part - 1];
         box->phase = phase, box->frame = frame, box->parts = parts, box->float_mode = mode;
         atomic_store_explicit(&box->callers_cpu, cpu, memory_order_relaxed);
         announce(box, OFFERED);
     }
     phase(frame, 0, parts);
-    for (mailbox *box = boxes; box < boxes + parts - 1; box++)
-        if (atomic_load(&box->state) == OFFERED && claim(box, IDLE)) phase(frame, box->part, parts);
-    for (mailbox *box = boxes; box < boxes + parts - 1; box++) await(box, IDLE);
+    for (int part = 1; part < parts; part++) {
+        mailbox *const box = &boxes[part - 1];
+        if (atomic_load(&box->state) == OFFERED && claim(box, IDLE)) phase(frame, part, parts);
+    }
+    for (int part = 1; part < parts; part++) await(&boxes[part - 1], IDLE);
 }
 
 // Calls a program on all its threads or on one, as pacing.h decides.

@@ -87,6 +87,11 @@ def test_training_on_a_cortex_m(tmp_path):
     check_training(exported, digits, tolerance=1e-5, compiler=compiler, emulator=emulator)
 
 
+def test_idle_threads_and_pointless_comparisons_give_no_warning(tmp_path):
+    exported = fluid.export(lambda y: (y < y) + -y, tmp_path, examples=[Y], threads=2)
+    assert_array_equal(run(exported, [Y], compiler="gcc -pthread")[0], -Y)
+
+
 def test_the_trainer_is_small_and_needs_no_heap_or_globals(tmp_path):
     exported = fluid.export(digits(), tmp_path, "digits", examples=(X, Y))
     sh(tmp_path, f"gcc {STRICT} -c digits.c")
@@ -303,9 +308,10 @@ def test_python_state_cannot_be_exported(tmp_path):
         ({"max_sizes": {"n": 4}}, "no input has the size n"),
         ({"shapes": {"x": ["n", 64]}, "max_sizes": {"n": 0}}, "must be from 1"),
         ({"shapes": {"x": ["n", 64]}, "max_sizes": {"n": 4}}, "n cannot be a run-time size"),
+        ({"shapes": {"x": [32, "n"]}, "max_sizes": {"n": 64}}, "must hold for every n"),
     ],
 )
 def test_bad_options_write_nothing(tmp_path, options, message):
     with pytest.raises(fluid.ArgumentError, match=re.escape(message)):
-        fluid.export(lambda x: x / len(x), tmp_path / "out", examples=[X], **options)
+        fluid.export(lambda x: x / len(x) + X[0], tmp_path / "out", examples=[X], **options)
     assert not (tmp_path / "out").exists()

@@ -115,14 +115,8 @@ class Rendering:
         if isinstance(self.target, CudaText):
             flags = ["nvcc", *NVCC_FLAGS, "-arch=native", *files, *["-lcublas"] * self.uses_cublas]
         else:
-            flags = [
-                "cc",
-                "-O2",
-                "-fno-math-errno",
-                *["-pthread"] * (self.threads > 1),
-                *files,
-                "-lm",
-            ]
+            threading = ["-pthread"] * (self.threads > 1)
+            flags = ["cc", *self.target.cpu.compiler_flags, *threading, *files, "-lm"]
         return " ".join([*flags, "-o", self.name])
 
     def text(self, template: str, **extra: object) -> str:

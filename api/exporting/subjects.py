@@ -197,3 +197,10 @@ def subject_of(source: Source, shapes: Mapping[str, Any], guards: Guards) -> Sub
             f"{needed} cannot be a run-time size: the program needs its value, or does not hold at "
             f"its maximum ({error})"
         ) from None
+    except ArgumentError as error:
+        if not names:
+            raise
+        raise ArgumentError(
+            f"{error}. The program must hold for every {' and '.join(sorted(names))}: sizes that "
+            f"go together need one name, and some must be a multiple, such as 32*{min(names)}"
+        ) from None
