@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from xdsl.ir import Operation, SSAValue
 
-from fluid.codegen.c_body import Body
+from fluid.codegen.c_body import Body, is_pointer
 from fluid.codegen.expressions import expression
 from fluid.codegen.library import Vector
 from fluid.codegen.writer import Writer, integer, scaled, total
@@ -40,6 +40,57 @@ class Nest(Body):
         )
 
     def emit(self) -> None:
+        if "squares" in self.op.attributes:
+            self.squares()
+        elif self.scatters_rows():
+            self.scatter_rows()
+        else:
+            self.stages()
+
+    def squares(self) -> None:
+        """The last two loops go a square at a time. Operands that lie across it are transposed."""
+        out, lanes, across, reads = self.out, self.lanes, self.along - 1, self.op.indexing.reads
+        turned = {
+            value: index
+            for value, index in self.read_of.items()
+            if value in self.live and is_pointer(self.op.operands[index])
+            if reads[index].strides[across] == 1 and reads[index].strides[self.along] not in (0, 1)
+            if value_spec(self.op.operands[index]).dtype.itemsize * lanes == self.mask.bytes
+        }
+        start, end = self.bounds(across)
+        self.hoist_within()
+        for _ in self.points(range(across)):
+            with out.loop("top", start, end, lanes):
+                out(f"const int64_t rows = least({end} - top, {lanes});")
+                for _ in self.points([self.along]):
+                    self.indices[across] = "top"
+                    for value, index in turned.items():
+                        vector, read = self.type(value), reads[index]
+                        source = f"in{index} + {self.at(read)}, {integer(read.strides[self.along])}"
+                        out(f"{vector} square{index}[{lanes}];")
+                        square = f"(void *)square{index}, {lanes}, {source}, {self.count}, rows"
+                        out(f"transpose_part_{vector}({square});")
+                        self.names[value] = f"square{index}[r]"
+                    self.indices[across] = "(top + r)"
+                    with out.loop("r", 0, "rows"):
+                        self.store(range(len(self.op.results)))
+
+    def scatters_rows(self) -> bool:
+        """Whether it adds whole rows at their indices, as an embedding's gradient does."""
+        is_scatter = any(write.reach for write in self.op.indexing.writes)
+        return is_scatter and not self.reductions and self.along not in self.reduced
+
+    def scatter_rows(self) -> None:
+        """The vector loop goes innermost, so that each row is one run of memory."""
+        writes = self.op.indexing.writes
+        self.hoist_within()
+        for _ in self.points([dim for dim in self.op.indexing.kept if dim != self.along]):
+            for index in (index for index, write in enumerate(writes) if write.reach):
+                self.clear(index, [self.along])
+            for _ in self.points([*self.reduced, self.along]):
+                self.store(range(len(writes)))
+
+    def stages(self) -> None:
         writes = self.op.indexing.writes
         spread = [
             i
@@ -121,12 +172,13 @@ class Nest(Body):
                 self.out(f"{name}[r] = {self.value(value)};")
         self.names.update({value: f"{name}[r]" for value, name in names.items()})
 
-    def clear(self, index: int) -> None:
+    def clear(self, index: int, within: Sequence[int] = ()) -> None:
         """Zeroes all that this point's additions to a result could reach."""
         access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
         with self.out.loop("place", 0, integer(access.reach[0])):
-            at = total(self.at(access), scaled("place", access.reach[1]))
-            self.write(index, at, self.literal(0, dtype))
+            for _ in self.points(within) if within else [None]:
+                at = total(self.at(access), scaled("place", access.reach[1]))
+                self.write(index, at, self.literal(0, dtype))
 
     def store_rows(self, results: Iterable[int]) -> None:
         self.store(results)
@@ -223,7 +275,8 @@ class Accumulator:
         if len(self.names) == 1:
             self.combine(f"CONVERT({self.vector}, {term})" if self.widens else term)
             return
-        for half in range(2):
+        # A short loop leaves the upper lanes empty.
+        for half in range(1 + (highest(nest.op.indexing.domain[nest.along]) > self.vector.lanes)):
             self.combine(f"widen_{self.term}({term}, {half})", half)
 
     def finish(self) -> None:

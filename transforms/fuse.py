@@ -13,14 +13,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
 from fluid.dialect.attributes import noted_str, value_spec
-from fluid.dialect.estimates import eventual
+from fluid.dialect.estimates import eventual, typical
 from fluid.dialect.kernel import IotaOp, KernelOp, NestOp
 from fluid.dialect.sizes import Dim
 from fluid.transforms import statistics
-from fluid.transforms.function_pass import FunctionPass
+from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.groups import Group
 from fluid.transforms.lower import Lower
 from fluid.transforms.ordering import positions, producers, sort_block
+from fluid.transforms.tile import turning_loops
+
+LARGE_TRANSPOSE = 1 << 14
 
 
 def _elements(op: Operation) -> Dim:
@@ -37,11 +40,20 @@ def _copy_for_each_reader(block: Block) -> None:
                 use.operation.operands[use.index] = copy.results[0]
 
 
+def _transposes_much(group: Group) -> bool:
+    """As an epilogue, it would store each element alone. As a kernel, it moves whole squares."""
+    return any(
+        isinstance(op, NestOp) and typical(_elements(op)) >= LARGE_TRANSPOSE and turning_loops(op)
+        for op in group.members
+        if noted_str(op, "origin") == "copy"
+    )
+
+
 class Clustering:
     """Groups of ops, and a level for each that rises along every dependence."""
 
-    def __init__(self, ops: list[Operation], general: bool) -> None:
-        self.ops, self.general = ops, general
+    def __init__(self, ops: list[Operation], general: bool, is_cpu: bool) -> None:
+        self.ops, self.general, self.is_cpu = ops, general, is_cpu
         self.group = {op: Group(op) for op in ops}
         self.level: dict[Group, int] = {}
 
@@ -60,6 +72,8 @@ class Clustering:
     def merge(self, producer: Group, consumer: Group) -> Group | None:
         origins = {noted_str(op, "origin") for op in (*producer.members, *consumer.members)}
         if not self.general and (len(origins) > 1 or "." not in origins.pop()):
+            return None
+        if self.is_cpu and producer.contraction and _transposes_much(consumer):
             return None
         merged = consumer.absorb(producer) or producer.absorb(consumer)
         if merged:
@@ -145,8 +159,8 @@ class Fuse(FunctionPass):
         Lower().run(function)
         block = function.body.block
         _copy_for_each_reader(block)
-        position = positions(block)
-        clustering = Clustering(list(block.ops)[:-1], self.general)
+        position, is_cpu = positions(block), Machine.of(function).cpu is not None
+        clustering = Clustering(list(block.ops)[:-1], self.general, is_cpu)
         clustering.gather_cones()
         clustering.join_producers()
         for group in dict.fromkeys(clustering.group.values()):

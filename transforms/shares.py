@@ -76,7 +76,7 @@ def least_granule(op: KernelOp, dim: int) -> int:
     if isinstance(op, ContractOp):
         height, width = noted_ints(op, "tile")
         return {along - 1: height, along: width}.get(dim, 1)
-    return lanes if dim == along else 1
+    return lanes if dim == along or (dim == along - 1 and "squares" in op.attributes) else 1
 
 
 def adopted_splits(op: KernelOp, dependences: Sequence[Dependence]) -> Iterator[Split]:

@@ -12,7 +12,7 @@ from fluid.dialect.attributes import annotate, noted_dims, noted_int, noted_ints
 from fluid.dialect.bodies import element_bytes
 from fluid.dialect.cpus import CACHE_LINE, Cpu
 from fluid.dialect.estimates import eventual, typical
-from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, NestOp, ReduceOp
+from fluid.dialect.kernel import ContractOp, IotaOp, JoinOp, KernelOp, NestOp, ReduceOp
 from fluid.dialect.sizes import (
     Size,
     ceil_div,
@@ -29,6 +29,8 @@ BLOCK_BYTES = 256 << 10
 # Two units, each with a latency of four cycles.
 BUSY_SUMS = 8
 FEW_ROWS = 16
+# With fewer rows or columns, moving each element alone is quicker than transposing a square.
+LEAST_SQUARE = 8
 BLOCK_VECTORS, BLOCKED_ROWS = 128, 8
 
 
@@ -42,10 +44,29 @@ def suits_row_blocks(op: KernelOp) -> bool:
     return sums + is_spread > 1 and not any(write.reach for write in indexing.writes)
 
 
+def turning_loops(op: KernelOp) -> tuple[int, int] | None:
+    """For a map that transposes: the loops along which an operand, and then its result, lie."""
+    indexing, width = op.indexing, element_bytes(op)
+    if indexing.reduced or width < 4 or not all(a.is_linear for a in indexing.accesses):
+        return None
+    long = [dim for dim, n in enumerate(indexing.domain) if typical(n) >= LEAST_SQUARE]
+    along = next((dim for dim in long if all(w.strides[dim] == 1 for w in indexing.writes)), None)
+    for value, read in zip(op.operands, indexing.reads, strict=True):
+        is_loaded = value_spec(value).dtype.itemsize == width and not isinstance(value.owner, IotaOp)
+        if along is not None and is_loaded and read.strides[along] not in (0, 1):
+            return next(((dim, along) for dim in long if read.strides[dim] == 1), None)
+    return None
+
+
 def tile_nest(op: NestOp, cpu: Cpu) -> None:
     lanes = cpu.vector_bytes // element_bytes(op)
     annotate(op, lanes=(along := costs.vector_loop_last(op, lanes), lanes))
-    op.attributes.pop("row_block", None)
+    for stale in ("row_block", "squares"):
+        op.attributes.pop(stale, None)
+    if turning := turning_loops(op):
+        loops = range(len(op.indexing.domain))
+        op.indexing = op.indexing.select([*(dim for dim in loops if dim not in turning), *turning])
+        annotate(op, lanes=(loops[-1], lanes), squares=True)
     if suits_row_blocks(op):
         # Each stage of a short row waits for the last. Other rows' stages can fill that time.
         steps = op.indexing.vectors(op.indexing.reduced, along, lanes)
