@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from xdsl.ir import Operation, SSAValue
 
-from fluid.codegen.c_body import Body, is_pointer
+from fluid.codegen.c_body import Body
+from fluid.codegen.c_squares import Squares
 from fluid.codegen.expressions import expression
 from fluid.codegen.library import Vector
 from fluid.codegen.writer import Writer, integer, scaled, total
@@ -41,39 +42,11 @@ class Nest(Body):
 
     def emit(self) -> None:
         if "squares" in self.op.attributes:
-            self.squares()
+            Squares(self.op, self.out).emit()
         elif self.scatters_rows():
             self.scatter_rows()
         else:
             self.stages()
-
-    def squares(self) -> None:
-        """The last two loops go a square at a time. Operands that lie across it are transposed."""
-        out, lanes, across, reads = self.out, self.lanes, self.along - 1, self.op.indexing.reads
-        turned = {
-            value: index
-            for value, index in self.read_of.items()
-            if value in self.live and is_pointer(self.op.operands[index])
-            if reads[index].strides[across] == 1 and reads[index].strides[self.along] not in (0, 1)
-            if value_spec(self.op.operands[index]).dtype.itemsize * lanes == self.mask.bytes
-        }
-        start, end = self.bounds(across)
-        self.hoist_within()
-        for _ in self.points(range(across)):
-            with out.loop("top", start, end, lanes):
-                out(f"const int64_t rows = least({end} - top, {lanes});")
-                for _ in self.points([self.along]):
-                    self.indices[across] = "top"
-                    for value, index in turned.items():
-                        vector, read = self.type(value), reads[index]
-                        source = f"in{index} + {self.at(read)}, {integer(read.strides[self.along])}"
-                        out(f"{vector} square{index}[{lanes}];")
-                        square = f"(void *)square{index}, {lanes}, {source}, {self.count}, rows"
-                        out(f"transpose_part_{vector}({square});")
-                        self.names[value] = f"square{index}[r]"
-                    self.indices[across] = "(top + r)"
-                    with out.loop("r", 0, "rows"):
-                        self.store(range(len(self.op.results)))
 
     def scatters_rows(self) -> bool:
         """Whether it adds whole rows at their indices, as an embedding's gradient does."""

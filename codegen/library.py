@@ -5,7 +5,7 @@ A header is a list of definitions separated by blank lines. `name_$v` becomes `n
     $v, $m, $u   the vector type, and the signed and unsigned integer vectors of its shape
     $half, $wide the vector of half as many lanes, and the f64 vector of that many
     $s, $lanes   its element type and their number;  $bits  its width
-    $packed      ps or pd;  $precision  s or d;  $libm  the libm function
+    $packed      ps or pd;  $precision  s or d;  $word  d or q;  $libm  the libm function
     $each{...}   the text once for each lane, with # as the lane's number
 """
 
@@ -62,7 +62,8 @@ def _headers(vector: Vector, cpu: Cpu | None) -> list[str]:
     if cpu and cpu.family == "avx512" and 16 <= vector.bytes <= 64:
         general.insert(0, "avx512_masks")
     if vector.element[0] != "f":
-        return ["integer", *general]
+        is_wide = cpu and cpu.family == "avx512" and vector.bytes >= 16
+        return [*["avx512_integer"] * bool(is_wide), "integer", *general]
     if cpu is None:
         return general
     native = {
@@ -74,8 +75,11 @@ def _headers(vector: Vector, cpu: Cpu | None) -> list[str]:
     specific = (
         "avx512_bf16" if cpu.uses_bf16 and vector.element == "f32" else None,
         "avx512_f32" if (cpu.family, str(vector)) == ("avx512", "f32x16") else None,
-        native.get((cpu.family, vector.bytes)),
+        own := native.get((cpu.family, vector.bytes)),
         "maths_f32" if vector.element == "f32" else None,
+        "maths_fused" if own else None,
+        "maths_f64" if vector.element == "f64" else None,
+        "maths",
     )
     return [*filter(None, specific), "vector"]
 
@@ -94,6 +98,7 @@ def _instantiate(name: str, vector: Vector, cpu: Cpu | None) -> str:
     placeholders = {
         "packed": "ps" if is_single else "pd",
         "precision": "s" if is_single else "d",
+        "word": "d" if vector.element[1:] == "32" else "q",
         "libm": name + "f" * is_single,
         "lanes": vector.lanes,
         "bits": 8 * vector.bytes,

@@ -12,8 +12,15 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i64
 from xdsl.dialects.math import Math
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from fluid.dialect.attributes import ELEMENT_TYPES, READERS, dtype_of, noted_dim, to_attribute
-from fluid.dialect.kernel import KernelOp, PackOp, ReduceOp, RemFOp, SizeOp
+from fluid.dialect.attributes import (
+    ELEMENT_TYPES,
+    READERS,
+    dtype_of,
+    noted_dim,
+    to_attribute,
+    value_spec,
+)
+from fluid.dialect.kernel import IotaOp, KernelOp, PackOp, ReduceOp, RemFOp, SizeOp
 from fluid.dialect.sizes import Size
 from fluid.dialect.spec import BOOL, DType
 
@@ -98,3 +105,17 @@ def element_bytes(kernel: KernelOp) -> int:
     ops = (op for op in kernel.body.ops if not isinstance(op, ReduceOp))
     values = [*kernel.body.args, *(result for op in ops for result in op.results)]
     return 8 if any(getattr(value.type, "bitwidth", 0) == 64 for value in values) else 4
+
+
+def crosswise(op: KernelOp, across: int, along: int) -> list[int]:
+    """The accesses that run through memory with loop `across` and leap with loop `along`.
+
+    Only those to the kernel's widest elements count, since only they fill a vector.
+    """
+    width = element_bytes(op)
+    return [
+        index
+        for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True))
+        if access.strides[across] == 1 and access.strides[along] not in (0, 1)
+        if value_spec(value).dtype.itemsize == width and not isinstance(value.owner, IotaOp)
+    ]

@@ -9,10 +9,10 @@ from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, noted_dims, noted_int, noted_ints, value_spec
-from fluid.dialect.bodies import element_bytes
+from fluid.dialect.bodies import crosswise, element_bytes
 from fluid.dialect.cpus import CACHE_LINE, Cpu
 from fluid.dialect.estimates import eventual, typical
-from fluid.dialect.kernel import ContractOp, IotaOp, JoinOp, KernelOp, NestOp, ReduceOp
+from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, NestOp, ReduceOp
 from fluid.dialect.sizes import (
     Size,
     ceil_div,
@@ -45,17 +45,14 @@ def suits_row_blocks(op: KernelOp) -> bool:
 
 
 def turning_loops(op: KernelOp) -> tuple[int, int] | None:
-    """For a map that transposes: the loops along which an operand, and then its result, lie."""
-    indexing, width = op.indexing, element_bytes(op)
-    if indexing.reduced or width < 4 or not all(a.is_linear for a in indexing.accesses):
+    """For a map that transposes: the loop along which some buffer lies, and its first result's."""
+    indexing = op.indexing
+    if indexing.reduced or not all(access.is_linear for access in indexing.accesses):
         return None
     long = [dim for dim, n in enumerate(indexing.domain) if typical(n) >= LEAST_SQUARE]
-    along = next((dim for dim in long if all(w.strides[dim] == 1 for w in indexing.writes)), None)
-    for value, read in zip(op.operands, indexing.reads, strict=True):
-        is_loaded = value_spec(value).dtype.itemsize == width and not isinstance(value.owner, IotaOp)
-        if along is not None and is_loaded and read.strides[along] not in (0, 1):
-            return next(((dim, along) for dim in long if read.strides[dim] == 1), None)
-    return None
+    along = [dim for dim in long if indexing.writes[0].strides[dim] == 1][:1]
+    pairs = ((dim, other) for other in along for dim in long)
+    return next((pair for pair in pairs if crosswise(op, *pair)), None)
 
 
 def tile_nest(op: NestOp, cpu: Cpu) -> None:

@@ -5,6 +5,7 @@
 #define KERNEL static __attribute__((noinline))
 #define LINKED __attribute__((noinline, visibility("hidden")))
 #define LIBM(function) __builtin_##function
+#define BY_TYPE(type, f32, f64) ((type)(sizeof(type) == 4 ? (f32) : (f64)))
 #define CONVERT(type, x) __builtin_convertvector(x, type)
 #ifdef __clang__
 #define UNROLL _Pragma("unroll")

@@ -112,6 +112,18 @@ KERNEL void transpose_part_$v($s *to, int64_t to_stride, const $s *from, int64_t
     transpose_$v(to, to_stride, (const $s *)square, $lanes);
 }
 
+KERNEL void store_transposed_$v($s *to, int64_t stride, const $v *square, int64_t rows,
+                                int64_t columns) {
+    const $s *const from = (const $s *)square;
+    if (rows >= $lanes && columns >= $lanes) {
+        transpose_$v(to, stride, from, $lanes);
+        return;
+    }
+    $v turned[$lanes];
+    transpose_part_$v(($s *)turned, $lanes, from, $lanes, columns, rows);
+    for (int i = 0; i < rows; i++) store_part_$v(to + i * stride, turned[i], columns);
+}
+
 // Both keep a NaN from either side. A tie between zeros gives the second, as in NumPy on x86.
 INLINE $v maximum_$v($v a, $v b) { return select_$v((a <= b) | (b != b), b, a); }
 
@@ -120,3 +132,8 @@ INLINE $v minimum_$v($v a, $v b) { return select_$v((a >= b) | (b != b), b, a); 
 INLINE $v fma_$v($v a, $v b, $v c) { return a * b + c; }
 
 INLINE $v abs_$v($v x) { return ($v)(($u)x << 1 >> 1); }
+
+INLINE int any_lane_$v($v mask) {
+    UNROLL for (int bit = 0; 1 << bit < $lanes; bit++) mask |= exchange_$v(mask, bit);
+    return mask[0] != 0;
+}
