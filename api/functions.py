@@ -16,7 +16,7 @@ from fluid import numpy_calls, tape
 from fluid.arrays import as_array
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops import constants, gathering, scalar, views
+from fluid.dialect.ops import constants, copying, gathering, scalar, views
 from fluid.dialect.ops.positions import checked
 from fluid.dialect.spec import BOOL, F32, F64, I64, axis_index, axis_indices, position_dtype
 from fluid.parameter import Parameter
@@ -147,13 +147,7 @@ def tile(x: TensorLike, reps: int | Sequence[int]) -> Tensor:
     x, counts = tensor(x), _shape(reps)
     if builtins.min(counts, default=0) < 0:
         raise ArgumentError(f"tile: a count is negative in {reps}")
-    rank = builtins.max(x.ndim, len(counts))
-    shape, counts = ((1,) * (rank - len(sizes)) + sizes for sizes in (x.shape, counts))
-    # An axis that is not repeated gets no axis of copies, which keeps the rank down.
-    axes = [(n,) if count == 1 else (count, n) for count, n in zip(counts, shape, strict=True)]
-    single = x.reshape([n for sizes in axes for n in (1, sizes[-1])[-len(sizes) :]])
-    copies = broadcast_to(single, [n for sizes in axes for n in sizes])
-    return copies.reshape(list(map(math.prod, axes)))
+    return Tensor(copying.tile(x.node, as_shape(counts)))
 
 
 def _diagonals(x: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from fluid.caller import user_line
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.ops import constants, reductions, scans, views
+from fluid.dialect.ops.copying import repeat_each
 from fluid.dialect.ops.positions import checked, take_unchecked
 from fluid.dialect.sizes import Shape, fixed
 from fluid.dialect.spec import (
@@ -284,7 +285,7 @@ class Tensor:
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
         """NumPy's: each element that many times in a row. PyTorch's `repeat` is `fluid.tile`."""
         (x, axis), counts = self._along(axis), _integers([repeats])
-        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        length = x.shape[axis]
         if len(counts) not in (1, length) or min(counts, default=0) < 0:
             raise ArgumentError(
                 f"repeat: expected one count or {length}, and none negative, but found {repeats}"
@@ -292,8 +293,7 @@ class Tensor:
         if len(counts) != 1:
             positions = np.repeat(np.arange(len(counts)), counts).tolist()
             return Tensor(take_unchecked(x, tensor(positions, position_dtype(length)).node, axis))
-        copies = x.reshape((*before, length, 1, *after)).expand((*before, length, *counts, *after))
-        return Tensor(copies.reshape((*before, length * counts[0], *after)))
+        return Tensor(repeat_each(x, axis, counts[0]))
 
     def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
         bounds = {name: bound for name, bound in (("low", min), ("high", max)) if bound is not None}

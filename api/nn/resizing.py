@@ -10,10 +10,10 @@ import numpy as np
 
 from fluid import functions, padding, ufuncs
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops.positions import take_unchecked
+from fluid.dialect.ops.resampling import Resampling
 from fluid.dialect.ops.windows import pad_last
 from fluid.dialect.sizes import quotient
-from fluid.dialect.spec import F32, F64, I32
+from fluid.dialect.spec import F32, F64
 from fluid.nn.images import Sizes, per_axis
 from fluid.nn.module import Module
 from fluid.tensors import Tensor, TensorLike, promote, tensor
@@ -31,15 +31,10 @@ _LINEAR_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3}
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _at(x: Tensor, places: Tensor, axis: int) -> Tensor:
-    places = functions.minimum(places, x.shape[axis] - 1)
-    return Tensor(take_unchecked(x.node, places.node, axis))
-
-
 def _nearest(x: Tensor, axis: int, size: int, step: Tensor, offset: float) -> Tensor:
     # PyTorch finds these in f32, which decides the positions that fall on a boundary.
     exact = (functions.arange(size, dtype=F32) + offset) * step.astype(F32)
-    return _at(x, exact.astype(I32), axis)
+    return Tensor(Resampling("nearest").sample(x.node, axis, exact.node))
 
 
 def _linear(x: Tensor, axis: int, size: int, step: Tensor, align_corners: bool) -> Tensor:
@@ -48,9 +43,7 @@ def _linear(x: Tensor, axis: int, size: int, step: Tensor, align_corners: bool) 
         exact = places * last / functions.maximum(tensor(size - 1), 1)
     else:
         exact = ((places + 0.5) * step - 0.5).clip(0, last)
-    below = exact.astype(I32)
-    share = (exact - below).astype(x.dtype).reshape(size, *(1,) * (x.ndim - axis - 1))
-    return _at(x, below, axis) * (1 - share) + _at(x, below + 1, axis) * share
+    return Tensor(Resampling("linear").sample(x.node, axis, exact.node))
 
 
 def _factors(factors: object, rank: int) -> list[float]:

@@ -11,11 +11,14 @@ from typing import NamedTuple
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.estimates import typical
+from fluid.dialect.limits import limited
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.views import slice, transpose
 from fluid.dialect.sizes import Dim, fixed
 
+# As in NumPy. Choosing an order takes the fourth power of their number.
+MAX_OPERANDS = 64
 _TERM = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 
 
@@ -113,6 +116,7 @@ def einsum(subscripts: str, *operands: Value) -> Value:
         raise ArgumentError(f"einsum: expected subscripts like 'ij,jk->ik', not {subscripts!r}")
     if len(terms := parsed[1].split(",")) != len(operands):
         raise ArgumentError(f"einsum: {text!r} takes {len(terms)} operands, not {len(operands)}")
+    limited(len(operands), MAX_OPERANDS, "operands of einsum")
     factors = list(map(_factor, terms, operands))
     output = _output(parsed[2], parsed[1], _sizes(factors))
     while len(factors) > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from fluid.dialect.definition import Value
+from fluid.dialect.limits import unrolled
 from fluid.dialect.ops.scalar import where
 from fluid.dialect.ops.views import concat, narrow
 from fluid.dialect.sizes import fixed
@@ -23,7 +24,7 @@ def unroll(
     of which is the output. Past a sample's length, its output is 0 and its state stays.
     """
     outputs, order = [], -1 if is_reversed else 1
-    for time in range(fixed(inputs.shape[0]))[::order]:
+    for time in range(unrolled(fixed(inputs.shape[0]), "steps of time"))[::order]:
         new = cell(narrow(inputs, 0, time, time + 1).reshape(inputs.shape[1:]), *state)
         output = new[0]
         if lengths:

@@ -12,6 +12,7 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.convolutions import conv2d, conv2d_transpose, pool2d
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_max, reduce_sum
+from fluid.dialect.ops.scalar import elementwise_pow
 from fluid.dialect.ops.views import reverse, spread, transpose
 from fluid.dialect.ops.windows import pad_last, unfold
 from fluid.dialect.sizes import Dim, Shape, Size, fixed, least, most
@@ -173,3 +174,12 @@ def average_pool(x: Value, window: Window, counted: Shape = ()) -> Value:
     cells = window.over(x.full(1, (1, 1, *x.shape[2:])), counts_all)
     total, count = (reduce_sum(each, dim=window.inner_axes) for each in (window.over(x), cells))
     return total / count
+
+
+def local_response_norm(
+    x: Value, axis: int, size: int, scale: float, bias: float, power: float
+) -> Value:
+    """Divides by a power of the sum of squares over `size` neighbouring channels."""
+    squares = pad_last(x * x, ((size - 1) // 2, size // 2, *(0, 0) * (x.rank - axis - 1)))
+    neighbours = unfold(squares, axes=(axis,), sizes=(size,), steps=(1,), dilations=(1,))
+    return x * elementwise_pow(reduce_sum(neighbours, dim=(-1,)) * scale + bias, -power)

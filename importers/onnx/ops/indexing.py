@@ -14,9 +14,10 @@ from fluid.dialect.ops.gathering import scatter_add, take_along_axis
 from fluid.dialect.ops.positions import along, checked, count_up, positions_of, take_unchecked
 from fluid.dialect.ops.scalar import equal, isnan, logical_not, where
 from fluid.dialect.ops.windows import pad_last
-from fluid.dialect.sizes import Dim, Shape, fixed, product
-from fluid.dialect.spec import BOOL, F64, I64, axis_index, position_dtype, with_dim
+from fluid.dialect.sizes import Dim, Shape, fixed
+from fluid.dialect.spec import BOOL, F64, I64, axis_index, with_dim
 from fluid.importers.onnx.table import converts
+from fluid.importers.operations import rearranging
 from fluid.importers.operations.folding import Folding
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
@@ -58,28 +59,9 @@ def gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
     return take_along_axis(x, checked(indices, x.shape[axis], "indices"), axis=axis)
 
 
-def _flat_positions(x: Value, indices: Value, first: int) -> tuple[Value, Value]:
-    """`x` as [batch, indexed, rest], and the positions in that, as [batch, count, 1].
-
-    Each row of `indices` holds a position along each of several axes from `first` on.
-    """
-    outer, depth = indices.shape[:-1], fixed(indices.shape[-1])
-    if first + depth > x.rank or outer[:first] != x.shape[:first]:
-        raise ArgumentError(f"the indices {indices.spec} do not suit {x.spec}")
-    batch, indexed, rest = x.shape[:first], x.shape[first:][:depth], x.shape[first:][depth:]
-    flat = count_up(x, 1).astype(position_dtype(product(indexed))).expand((*outer, 1))
-    for column, length in enumerate(indexed):
-        places = checked(views.narrow(indices, -1, column, column + 1), length, "indices")
-        flat = flat * flat.full(length) + places.astype(flat.dtype)
-    table = x.reshape((product(batch), product(indexed), product(rest)))
-    return table, flat.reshape((product(batch), product(outer[first:]), 1))
-
-
 @converts("GatherND")
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    table, places = _flat_positions(x, indices, batch_dims)
-    shape = (*indices.shape[:-1], *x.shape[batch_dims:][fixed(indices.shape[-1]) :])
-    return take_along_axis(table, places, axis=1).reshape(shape)
+    return rearranging.gather_nd(x, indices, batch_dims)
 
 
 def _overwritten(x: Value, places: Value, updates: Value, axis: int) -> Value:
@@ -137,7 +119,7 @@ def scatter_elements(
 @converts("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
     """Without a reduction, unequal updates to one place are an error."""
-    table, places = _flat_positions(x, indices, 0)
+    table, places = rearranging.flat_positions(x, indices, 0)
     if updates.shape != (*indices.shape[:-1], *x.shape[fixed(indices.shape[-1]) :]):
         raise ArgumentError(f"the updates {updates.spec} do not suit {x.spec} and {indices.spec}")
     rows = updates.reshape((*places.shape[:2], table.shape[2]))

@@ -6,13 +6,14 @@ from typing import Literal
 
 from fluid.dialect.definition import Value
 from fluid.dialect.ops import norms
+from fluid.dialect.ops.copying import repeat_each
 from fluid.dialect.ops.reductions import reduce_sum
-from fluid.dialect.ops.scalar import abs_, elementwise_pow, equal, rsqrt, sqrt, where
-from fluid.dialect.ops.windows import pad_last, unfold
+from fluid.dialect.ops.scalar import abs_, equal, rsqrt, sqrt, where
 from fluid.dialect.sizes import fixed
 from fluid.dialect.spec import axis_index
 from fluid.importers.onnx.table import Node, Statistic, converts
 from fluid.importers.operations.folding import folding
+from fluid.importers.operations.windows import local_response_norm
 
 
 @converts("BatchNormalization", outputs=3)
@@ -79,11 +80,8 @@ def group_norm(
 ) -> Value:
     # Before opset 21, a group's channels share one scale and one bias.
     if node.version < 21:
-        members = (num_groups, x.shape[1] // num_groups)
-        scale, bias = (
-            each.reshape((num_groups, 1)).expand(members).reshape(x.shape[1:2])
-            for each in (scale, bias)
-        )
+        members = x.shape[1] // num_groups
+        scale, bias = (repeat_each(v.reshape((num_groups,)), 0, members) for v in (scale, bias))
     return norms.group_norm.results(x, scale, bias, groups=num_groups, epsilon=epsilon)[0]
 
 
@@ -101,6 +99,4 @@ def unit_length(x: Value, *, axis: int, p: Literal[1, 2]) -> Value:
 
 @converts("LRN")
 def local_response(x: Value, *, alpha: float, beta: float, bias: float, size: int) -> Value:
-    squares = pad_last(x * x, ((size - 1) // 2, size // 2, *(0, 0) * (x.rank - 2)))
-    neighbours = unfold(squares, axes=(1,), sizes=(size,), steps=(1,), dilations=(1,))
-    return x * elementwise_pow(reduce_sum(neighbours, dim=(-1,)) * (alpha / size) + bias, -beta)
+    return local_response_norm(x, 1, size, alpha / size, bias, beta)

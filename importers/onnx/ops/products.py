@@ -8,6 +8,7 @@ from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import linear, summation, views
 from fluid.dialect.ops.attention import attention
+from fluid.dialect.ops.copying import repeat_each
 from fluid.dialect.ops.windows import pad_last
 from fluid.dialect.sizes import fixed
 from fluid.dialect.spec import BOOL, F64
@@ -58,13 +59,11 @@ def _with_heads(x: Value, heads: int) -> Value:
 
 def _shared(x: Value, heads: int) -> Value:
     """Keys or values, repeated for each of the query heads that share them."""
-    batch, own, *rest = x.shape
-    if own == heads:
+    if (own := x.shape[1]) == heads:
         return x
     if heads % fixed(own):
         raise ArgumentError(f"{heads} query heads cannot share the {own} of {x.spec}")
-    copies = x.reshape((batch, own, 1, *rest)).expand((batch, own, heads // own, *rest))
-    return copies.reshape((batch, heads, *rest))
+    return repeat_each(x, 1, heads // own)
 
 
 @converts("Attention")

@@ -139,5 +139,5 @@ def running_sums(x: Value, axis: int, *, exclusive: Literal[0, 1], reverse: int)
 
 @converts("TopK", outputs=2)
 def top_k(x: Value, k: Dim, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Value, Value]:
-    """It always sorts, and its work is the square of the axis's length."""
+    """It always sorts. Past 2,048, each length of the axis is a program of its own."""
     return ranking.top_k(x, k, axis, bool(largest))

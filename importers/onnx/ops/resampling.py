@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 import itertools
-import math
 from functools import reduce
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.limits import unrolled
 from fluid.dialect.ops.gathering import take_along_axis
 from fluid.dialect.ops.positions import along, count_up
+from fluid.dialect.ops.resampling import Alignment, Resampling, Rounding, scaled_length
 from fluid.dialect.ops.scalar import abs_, clamp, elementwise_mod, floor, round_, where
 from fluid.dialect.ops.views import narrow
 from fluid.dialect.sizes import Dim, Shape, fixed, product
 from fluid.dialect.spec import F32, F64, axis_indices, position_dtype
 from fluid.importers.onnx.table import Floats, Ints, Node, converts
-from fluid.importers.operations.resizing import Alignment, Resampling, Rounding
 
 Outside: TypeAlias = Literal["zeros", "border", "reflection"]
-
-
-def _scaled(length: Dim, scale: float) -> Dim:
-    numerator, denominator = scale.as_integer_ratio()
-    if denominator <= 64:
-        return length * numerator // denominator
-    # The product is rounded to f32, so that a scale of 0.7 makes 7 of 10.
-    return math.floor(np.float32(fixed(length)) * np.float32(scale))
 
 
 def _cropped(
@@ -71,7 +61,7 @@ def resize(
         ratios = (fixed(size) / fixed(length) for size, length in zip(sizes, lengths, strict=True))
         scale = (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios)
         scales, sizes = (scale,) * len(axes), tuple(int(scale * fixed(n) + 0.5) for n in lengths)
-    sizes = sizes or tuple(map(_scaled, lengths, scales or ()))
+    sizes = sizes or tuple(map(scaled_length, lengths, scales or ()))
     alignment = coordinate_transformation_mode
     for index, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
         factor = scales[index] if scales else None
@@ -120,6 +110,7 @@ def grid_sample(
     is_cubic, margin = "cubic" in mode, 0 if align_corners else 0.5
     how, dtype = Resampling("cubic" if is_cubic else "linear"), position_dtype(product(lengths))
     points = grid.astype(x.dtype).reshape((batch, 1, product(spots), len(lengths)))
+    unrolled((1 if mode == "nearest" else 4 if is_cubic else 2) ** len(lengths), "neighbours")
     # For each axis, the offset and the weight of each neighbour.
     neighbours = []
     for axis, length in enumerate(lengths):

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops import views
+from fluid.dialect.limits import unrolled
+from fluid.dialect.ops import copying, views
 from fluid.dialect.ops.constants import Number, iota
-from fluid.dialect.ops.positions import are_sizes, positions_of
-from fluid.dialect.ops.scalar import equal, where
+from fluid.dialect.ops.padding import pad_by_copying, pad_with
+from fluid.dialect.ops.positions import are_sizes
+from fluid.dialect.ops.scalar import equal
 from fluid.dialect.ops.windows import pad_last
 from fluid.dialect.sizes import Dim, Shape, Size, most, product
 from fluid.dialect.spec import I64, Array, Spec, axis_index, axis_indices, broadcast
 from fluid.importers.onnx.table import Ints, Node, converts
+from fluid.importers.operations import rearranging
 from fluid.importers.operations.folding import Folding
-from fluid.importers.operations.padding import pad_by_copying, pad_with
 
 
 @converts("If", outputs=None)
@@ -66,15 +68,12 @@ def count(start: Number, limit: Number, delta: Number, *, node: Node) -> Value:
 
 @converts("EyeLike")
 def eye(like: Spec, *, k: int, node: Node) -> Value:
-    grid = node.known(0).expand(like.shape)
-    return equal(positions_of(grid, 0) + k, positions_of(grid, 1))
+    return equal(rearranging.diagonals(node.known(0).expand(like.shape)), k)
 
 
 @converts("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int) -> Value:
-    above = (positions_of(x, x.rank - 1) - positions_of(x, x.rank - 2)).astype(I64)
-    diagonal = k.reshape(()) if k else 0
-    return where(above >= diagonal if upper else above <= diagonal, x, 0)
+    return rearranging.triangle(x, k.reshape(()) if k else 0, bool(upper))
 
 
 @converts("Reshape")
@@ -118,12 +117,9 @@ def expand(x: Value, shape: Shape) -> Value:
 
 @converts("Tile")
 def tile(x: Value, repeats: Shape) -> Value:
-    pairs = list(zip(repeats, x.shape, strict=True))
-    # An axis of length 1 needs no partner, and leaving those out keeps the rank low.
-    split = [(1, dim)[: 1 + (dim != 1)] if n != 1 else (dim,) for n, dim in pairs]
-    copies = [(n, *dims[1:]) if n != 1 else dims for n, dims in zip(repeats, split, strict=True)]
-    tiled = x.reshape(tuple(chain(*split))).expand(tuple(chain(*copies)))
-    return tiled.reshape(tuple(n * dim for n, dim in pairs))
+    if len(repeats) != x.rank:
+        raise ArgumentError(f"{x.spec} needs {x.rank} repeats, not {list(repeats)}")
+    return copying.tile(x, repeats)
 
 
 @converts("Concat")
@@ -136,6 +132,7 @@ def split(
     x: Value, split: Shape | None = None, *, axis: int, num_outputs: int = 0, node: Node
 ) -> list[Value]:
     length, parts = x.shape[axis_index(axis, x.rank)], num_outputs or len(node.dtypes)
+    unrolled(parts, "parts")
     if not split:
         most = (length + parts - 1) // parts
         split = (*[most] * (parts - 1), length - most * (parts - 1))
@@ -182,20 +179,9 @@ def pad(
 
 @converts("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
-    batch, depth, height, width = x.shape
-    channels, block = depth // blocksize**2, (blocksize, blocksize)
-    parts = (*block, channels) if mode == "DCR" else (channels, *block)
-    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    moved = views.transpose(x.reshape((batch, *parts, height, width)), axis=order)
-    return moved.reshape((batch, channels, height * blocksize, width * blocksize))
+    return rearranging.depth_to_space(x, blocksize, mode == "CRD")
 
 
 @converts("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
-    batch, channels, height, width = x.shape
-    rows, columns = height // blocksize, width // blocksize
-    blocks = x.reshape((batch, channels, rows, blocksize, columns, blocksize))
-    moved = views.transpose(
-        blocks, axis=(0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    )
-    return moved.reshape((batch, channels * blocksize**2, rows, columns))
+    return rearranging.space_to_depth(x, blocksize, mode == "CRD")

@@ -7,10 +7,12 @@ import math
 import numpy as np
 
 from fluid.dialect.definition import Value
+from fluid.dialect.limits import MAX_IMPLIED_ELEMENTS, limited
 from fluid.dialect.ops.positions import checked, count_up
 from fluid.dialect.ops.scalar import equal
 from fluid.dialect.sizes import Dim, Shape, Size, fixed, product
 from fluid.dialect.spec import F32, I32, I64, DType, Spec, with_dim
+from fluid.importers.operations.rearranging import diagonals
 from fluid.importers.paddle.ops.arithmetic import like
 from fluid.importers.paddle.table import Amount, Context, Floats, Scalar, converts
 
@@ -120,12 +122,14 @@ def _arange(
 
 @converts("linspace", number="Num")
 def _linspace(start: float, stop: float, number: int, *, context: Context, dtype: DType) -> Value:
+    limited(number, MAX_IMPLIED_ELEMENTS, "elements")
     return context.known(np.linspace(dtype.type(start), dtype.type(stop), number), dtype)
 
 
 @converts("eye")
 def _eye(num_rows: int, num_columns: int = -1, *, context: Context, dtype: DType = F32) -> Value:
-    return context.known(np.eye(num_rows, None if num_columns < 0 else num_columns), dtype)
+    grid = context.known(0, dtype).expand((num_rows, num_rows if num_columns < 0 else num_columns))
+    return equal(diagonals(grid), 0).astype(dtype)
 
 
 @converts("one_hot_v2", "one_hot", depth="depth_tensor")

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from fluid.dialect.definition import Value
+from fluid.dialect.limits import unrolled
 from fluid.dialect.ops.reductions import reduce_max, reduce_mean
 from fluid.dialect.ops.views import concat, narrow, transpose
 from fluid.dialect.sizes import Shape, fixed, product, quotient
-from fluid.importers.operations import windows
+from fluid.importers.operations import rearranging, windows
 from fluid.importers.operations.windows import Window
 from fluid.importers.paddle.table import Ints, converts
 
@@ -111,7 +112,7 @@ def _adaptive_pool(x: Value, axis: int, count: int, pooling_type: str) -> Value:
     op, length = reduce_max if pooling_type == "max" else reduce_mean, x.shape[axis]
     if (width := quotient(length, count)) is not None:
         return op(x.reshape((*x.shape[:axis], count, width, *x.shape[axis + 1 :])), dim=(axis + 1,))
-    length = fixed(length)
+    length, count = fixed(length), unrolled(count, "uneven bins")
     bins = (
         narrow(x, axis, i * length // count, -(-(i + 1) * length // count)) for i in range(count)
     )
@@ -186,31 +187,21 @@ def _unfold(
     return columns.reshape((batch, channels * height * width, product(places)))
 
 
-def _rearranged(x: Value, split: Shape, order: Ints, joined: Shape, layout: str) -> Value:
-    return in_layout(transpose(x.reshape(split), axis=order).reshape(joined), layout)
-
-
 @converts("channel_shuffle shuffle_channel", groups="group")
 def _channel_shuffle(x: Value, *, groups: int, data_format: Layout = "NCHW") -> Value:
     x = channels_first(x, data_format)
     batch, channels, height, width = x.shape
-    split = (batch, groups, channels // groups, height, width)
-    return _rearranged(x, split, (0, 2, 1, 3, 4), x.shape, data_format)
+    split = x.reshape((batch, groups, channels // groups, height, width))
+    return in_layout(transpose(split, axis=(0, 2, 1, 3, 4)).reshape(x.shape), data_format)
 
 
 @converts("pixel_shuffle", factor="upscale_factor")
 def _pixel_shuffle(x: Value, *, factor: int, data_format: Layout = "NCHW") -> Value:
-    x = channels_first(x, data_format)
-    batch, channels, height, width = x.shape
-    split = (batch, channels // factor**2, factor, factor, height, width)
-    joined = (*split[:2], height * factor, width * factor)
-    return _rearranged(x, split, (0, 1, 4, 2, 5, 3), joined, data_format)
+    y = rearranging.depth_to_space(channels_first(x, data_format), factor)
+    return in_layout(y, data_format)
 
 
 @converts("pixel_unshuffle", factor="downscale_factor")
 def _pixel_unshuffle(x: Value, *, factor: int, data_format: Layout = "NCHW") -> Value:
-    x = channels_first(x, data_format)
-    batch, channels, height, width = x.shape
-    split = (batch, channels, height // factor, factor, width // factor, factor)
-    joined = (batch, channels * factor**2, split[2], split[4])
-    return _rearranged(x, split, (0, 1, 3, 5, 2, 4), joined, data_format)
+    y = rearranging.space_to_depth(channels_first(x, data_format), factor)
+    return in_layout(y, data_format)

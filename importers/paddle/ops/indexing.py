@@ -5,10 +5,11 @@ from __future__ import annotations
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import gathering, views
-from fluid.dialect.ops.positions import along, checked, positions_of, take_unchecked
-from fluid.dialect.ops.scalar import equal, where
+from fluid.dialect.ops.positions import along, checked, count_up, take_unchecked
+from fluid.dialect.ops.scalar import elementwise_floordiv, equal, where
 from fluid.dialect.sizes import Dim, Shape, fixed, product
-from fluid.dialect.spec import BOOL, I32, I64, axis_index, axis_indices
+from fluid.dialect.spec import BOOL, I64, axis_index, axis_indices
+from fluid.importers.operations import rearranging
 from fluid.importers.paddle.ops.creation import listed_numbers
 from fluid.importers.paddle.ops.shapes import squeeze
 from fluid.importers.paddle.table import Context, Floats, Ints, converts
@@ -85,11 +86,7 @@ def _gather(x: Value, index: Value, axis: int = 0) -> Value:
 
 @converts("gather_nd")
 def _gather_nd(x: Value, index: Value) -> Value:
-    depth, place = fixed(index.shape[-1]), index.astype(I64).full(0, index.shape[:-1])
-    for axis, length in enumerate(x.shape[:depth]):
-        column = views.narrow(index, -1, axis, axis + 1).reshape(place.shape)
-        place = place * place.full(length) + checked(column, length, "indices").astype(I64)
-    return take_unchecked(x.reshape((product(x.shape[:depth]), *x.shape[depth:])), place, 0)
+    return rearranging.gather_nd(x, index)
 
 
 @converts("take_along_axis", x="Input")
@@ -122,8 +119,7 @@ def _embedding_of_column(ids: Value, w: Value, *, padding_idx: int = -1) -> Valu
 
 @converts("tril_triu", "")
 def _triangle(x: Value, *, diagonal: int = 0, lower: bool = False) -> Value:
-    row, column = (positions_of(x, x.rank - back).astype(I64) for back in (2, 1))
-    return where(column - row <= diagonal if lower else column - row >= diagonal, x, 0)
+    return rearranging.triangle(x, diagonal, is_upper=not lower)
 
 
 @converts("", "tril")
@@ -164,10 +160,12 @@ def _overwrite(
     value = value.reshape(value.shape[max(value.rank - len(kept), 0) :]).astype(x.dtype)
     value, is_inside = value.expand(kept).reshape(shape), context.known(True, BOOL)
     for axis, places in picked.items():
-        sources = [places.index(n) if n in places else -1 for n in range(fixed(x.shape[axis]))]
-        positions = context.known(sources, I32)
-        is_inside &= along(positions >= 0, axis, x.rank)
-        value = take_unchecked(value, where(positions < 0, 0, positions), axis)
+        offsets = count_up(x, x.shape[axis]).astype(I64) - places.start
+        positions = elementwise_floordiv(offsets, places.step)
+        is_picked = equal(positions * places.step, offsets) & (positions >= 0)
+        is_picked &= positions < len(places)
+        is_inside &= along(is_picked, axis, x.rank)
+        value = take_unchecked(value, where(is_picked, positions, 0), axis)
     return where(is_inside, value, x)
 
 

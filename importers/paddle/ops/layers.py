@@ -7,11 +7,10 @@ from typing import Literal
 from fluid.dialect.definition import Value
 from fluid.dialect.ops import drawing, linear, norms, summation
 from fluid.dialect.ops.positions import along
-from fluid.dialect.ops.reductions import reduce_sum
-from fluid.dialect.ops.scalar import elementwise_pow, where
-from fluid.dialect.ops.windows import pad_last, unfold
+from fluid.dialect.ops.scalar import where
 from fluid.dialect.sizes import Shape, fixed, product
 from fluid.dialect.spec import Spec
+from fluid.importers.operations.windows import local_response_norm
 from fluid.importers.paddle.ops.images import Layout, channel_axis
 from fluid.importers.paddle.table import Context, converts
 
@@ -163,10 +162,7 @@ def _affine_channel(x: Value, scale: Value, bias: Value, *, data_layout: Layout 
 def _local_response_norm(
     x: Value, *, n: int, k: float, alpha: float, beta: float, data_format: Layout = "NCHW"
 ) -> Value:
-    axis = channel_axis(x, data_format)
-    squares = pad_last(x * x, ((n - 1) // 2, n // 2, *(0, 0) * (x.rank - axis - 1)))
-    neighbours = unfold(squares, axes=(axis,), sizes=(n,), steps=(1,), dilations=(1,))
-    return x * elementwise_pow(reduce_sum(neighbours, dim=(-1,)) * alpha + k, -beta)
+    return local_response_norm(x, channel_axis(x, data_format), n, alpha, k, beta)
 
 
 @converts("dropout", p="dropout_prob", mode="dropout_implementation")

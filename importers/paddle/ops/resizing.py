@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from fluid.dialect.definition import Value
 from fluid.dialect.ops.positions import count_up
+from fluid.dialect.ops.resampling import Resampling, scaled_length
 from fluid.dialect.ops.scalar import elementwise_max, where
-from fluid.dialect.sizes import Dim, Shape, fixed, quotient
+from fluid.dialect.sizes import Dim, Shape, quotient
 from fluid.dialect.spec import F32
-from fluid.importers.operations.resizing import Resampling
 from fluid.importers.paddle.ops.images import Layout, channels_first, in_layout
 from fluid.importers.paddle.table import Floats, converts
 
@@ -27,14 +25,6 @@ _METHODS = {
     "trilinear": _LINEAR,
     "bicubic": Resampling("cubic"),
 }
-
-
-def _scaled(length: Dim, factor: float) -> Dim:
-    """Paddle rounds the product to f32, which changes nothing for a simple factor."""
-    numerator, denominator = float(factor).as_integer_ratio()
-    if denominator <= 64:
-        return length * numerator // denominator
-    return int(np.float32(fixed(length)) * np.float32(factor))
 
 
 def _resize(
@@ -89,7 +79,7 @@ def _interpolation(usual: str, keeps_factors: bool) -> Callable[..., Value]:
         lengths = x.shape[2:]
         factors = scale * len(lengths) if len(scale) == 1 else scale
         factors = factors if min(factors, default=0) > 0 and not size_tensor else ()
-        sizes = size_tensor or out_size or tuple(map(_scaled, lengths, factors))
+        sizes = size_tensor or out_size or tuple(map(scaled_length, lengths, factors))
         sizes = sizes or (out_d, out_h, out_w)[-len(lengths) :]
         if sizes == lengths:
             return in_layout(x, data_format)

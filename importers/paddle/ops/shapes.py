@@ -7,12 +7,13 @@ from typing import Literal
 
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops import views
+from fluid.dialect.limits import unrolled
+from fluid.dialect.ops import copying, views
+from fluid.dialect.ops.padding import Copying, pad_by_copying
 from fluid.dialect.ops.positions import along
 from fluid.dialect.ops.windows import pad_last
 from fluid.dialect.sizes import Dim, Shape, fixed, product
-from fluid.dialect.spec import Spec, axis_index, axis_indices, with_dim
-from fluid.importers.operations.padding import Copying, pad_by_copying
+from fluid.dialect.spec import Spec, axis_index, axis_indices
 from fluid.importers.paddle.ops.images import Layout, channel_axis
 from fluid.importers.paddle.table import Ints, converts
 
@@ -74,7 +75,7 @@ def stack(pieces: list[Value], *, axis: int = 0) -> Value:
 def split(x: Value, sections: Shape = (), axis: int = 0, *, num: int = 0) -> list[Value]:
     length = x.shape[axis := axis_index(axis, x.rank)]
     if not sections:
-        sections = (length // num,) * num
+        sections = (length // num,) * unrolled(num, "parts")
     rest = length - sum(n for n in sections if n != -1)
     ends: list[Dim] = [0, *accumulate(rest if n == -1 else n for n in sections)]
     if ends[-1] != length and fixed(ends[-1]) != fixed(length):
@@ -109,19 +110,12 @@ def _expand_as(x: Value, y: Spec | None = None, *, target_shape: Shape = ()) -> 
     repeat_times="RepeatTimes repeat_times_tensor ExpandTimes expand_times_tensor expand_times",
 )
 def _tile(x: Value, repeat_times: Shape) -> Value:
-    rank = max(x.rank, len(repeat_times))
-    times, own = ((1,) * (rank - len(dims)) + dims for dims in (repeat_times, x.shape))
-    pairs = list(zip(times, own, strict=True))
-    copies = x.reshape(tuple(n for _, length in pairs for n in (1, length)))
-    return copies.expand(sum(pairs, ())).reshape(tuple(map(product, pairs)))
+    return copying.tile(x, repeat_times)
 
 
 @converts("repeat_interleave", repeats="Repeats", axis="dim")
 def _repeat_interleave(x: Value, *, repeats: int, axis: int) -> Value:
-    axis = axis_index(axis, x.rank)
-    column = unsqueeze(x, (axis + 1,))
-    copies = column.expand(with_dim(column.shape, axis + 1, repeats))
-    return copies.reshape(with_dim(x.shape, axis, x.shape[axis] * repeats))
+    return copying.repeat_each(x, axis_index(axis, x.rank), repeats)
 
 
 @converts("meshgrid", vectors="X")

@@ -11,13 +11,17 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.limits import unrolled
 from fluid.dialect.ops.activations import relu
+from fluid.dialect.ops.copying import repeat_each
 from fluid.dialect.ops.positions import along, count_up, take_unchecked
 from fluid.dialect.ops.scalar import abs_, ceil, clamp, elementwise_max, equal, floor, where
 from fluid.dialect.sizes import Dim, fixed, quotient
-from fluid.dialect.spec import F32, F64, position_dtype, with_dim
+from fluid.dialect.spec import F32, F64, position_dtype
 
 Alignment: TypeAlias = Literal[
     "asymmetric", "align_corners", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"
@@ -30,6 +34,14 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda position: ceil(position - 0.5),
     "round_prefer_ceil": lambda position: floor(position + 0.5),
 }
+
+
+def scaled_length(length: Dim, factor: float) -> Dim:
+    """The product is rounded to f32, so that a factor of 0.7 makes 7 of 10."""
+    numerator, denominator = float(factor).as_integer_ratio()
+    if denominator <= 64:
+        return length * numerator // denominator
+    return math.floor(np.float32(fixed(length)) * np.float32(factor))
 
 
 @dataclass(frozen=True)
@@ -49,9 +61,7 @@ class Resampling:
         length = x.shape[axis]
         times = quotient(size, length)
         if isinstance(times, int) and scale in (None, times) and self._repeats(times):
-            column = (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :])
-            copies = x.reshape(column).expand(with_dim(column, axis + 1, times))
-            return copies.reshape(with_dim(x.shape, axis, size))
+            return repeat_each(x, axis, times)
         if self.antialias and scale is None:
             scale = fixed(size) / fixed(length)
         return self.sample(x, axis, self._positions(x, length, size, scale), scale or 1)
@@ -92,6 +102,7 @@ class Resampling:
         # Against aliasing, the filter widens as the image shrinks.
         stretch = min(scale, 1) if self.antialias else 1
         reach = math.ceil((1 if self.mode == "linear" else 2) / stretch)
+        unrolled(2 * reach, "taps of the filter")
         taps = [floor(positions) + offset for offset in range(1 - reach, reach + 1)]
         weights = [self.weight(abs_(tap - positions) * stretch) for tap in taps]
         if self.excludes_outside:
@@ -100,6 +111,7 @@ class Resampling:
         if self.excludes_outside or stretch < 1:
             total = reduce(Value.__add__, weights)
             weights = [weight / total for weight in weights]
+        weights = [weight.astype(x.dtype) for weight in weights]
         terms = (at(t) * along(w, axis, x.rank) for t, w in zip(taps, weights, strict=True))
         return reduce(Value.__add__, terms)
 
