@@ -14,7 +14,7 @@ import numpy as np
 
 from fluid import ports
 from fluid.arrays import as_feed
-from fluid.dialect.errors import ArgumentError, FileError
+from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.importers.files import read_with_contents
 from fluid.importers.model import Model, Port
@@ -94,7 +94,7 @@ class CompiledModel(NativeFunction):
         # Replaced weights are in no file, so only the code of such a model is cached.
         path, is_cacheable = graph.absolute(), replacements is None
         if is_cacheable and (known := ModelCache.open(path)):
-            return CompiledModel(known, options, partial(_reread, path, known.contents), known)
+            return CompiledModel(known, options, lambda: _frozen(known.model()), known)
         model, contents = read_with_contents(graph)
         if not is_cacheable or contents is None:
             return CompiledModel.of_model(model, options, replacements)
@@ -180,13 +180,6 @@ class CompiledModel(NativeFunction):
     def persistables(self) -> dict[str, Array]:
         """A copy of each weight."""
         return self._module.state_dict()
-
-
-def _reread(graph: Path, expected: Mapping[str, str]) -> Imported:
-    model, contents = read_with_contents(graph)
-    if contents != expected:
-        raise FileError(f"{graph}: the model has changed since fluid.compile; compile it again")
-    return _frozen(model)
 
 
 def _narrowed(result: Any, dtype: np.dtype[Any]) -> Any:

@@ -7,16 +7,20 @@ record of each variant. A record names the entry with its code, and the file wit
 from __future__ import annotations
 
 import json
+import mmap
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fluid import model_copies
+from fluid.dialect.errors import BuildError, FileError
 from fluid.dialect.sizes import parse_dim, substitute
 from fluid.dialect.spec import Spec
-from fluid.importers.files import is_unchanged
-from fluid.importers.model import Port
+from fluid.importers.files import is_unchanged, read_with_contents
+from fluid.importers.model import Model, Port
 from fluid.naming import Pattern, Shapes
 from fluid.options import Options
 from fluid.premises import Premises
@@ -64,6 +68,8 @@ class _Restored:
 class ModelCache:
     def __init__(self, graph: Path, contents: Mapping[str, str], inputs: Ports, outputs: Ports):
         self._key, self.contents, self.inputs, self.outputs = _key(graph), contents, inputs, outputs
+        self._graph = graph
+        self._copy: mmap.mmap | None = None
         self._records: list[Any] = []
         # For each record in use, its latest variant.
         self._restored: dict[int, Variant] = {}
@@ -78,7 +84,25 @@ class ModelCache:
         opened = ModelCache(graph, known["contents"], *ports)
         # Code for fixed sizes is a little faster.
         opened._records = sorted(known["records"], key=lambda record: record["is_named"])
-        return opened
+        opened._copy = model_copies.held(opened.contents)
+        return opened if opened._copy else None
+
+    def model(self) -> Model:
+        """As it was when this was opened."""
+        with suppress(FileError):
+            model, contents = read_with_contents(self._graph)
+            if contents == self.contents:
+                return model
+        with model_copies.unpacked(self._copy) as folder, suppress(FileError):
+            model, contents = read_with_contents(folder / self._graph.name)
+            if contents and _digests(contents, folder) == _digests(
+                self.contents, self._graph.parent
+            ):
+                return model
+        raise FileError(
+            f"{self._graph}: the model has changed since fluid.compile, and its copy in the cache "
+            "is damaged; compile it again"
+        )
 
     def restore(
         self,
@@ -107,13 +131,19 @@ class ModelCache:
     def record(self, kind: object, variant: Variant, options: Options) -> None:
         """Keeps it, unless it has state that changes, or a type that NumPy alone cannot name."""
         # Another package's rules may have changed by the next start, so they must run again.
-        if options.added_passes:
-            return
+        if not options.added_passes:
+            # A full disk, or a file that has changed, costs only the next start some time.
+            with suppress(BuildError, OSError):
+                self._record(kind, variant, options)
+
+    def _record(self, kind: object, variant: Variant, options: Options) -> None:
         executable = variant.binding.executable
         storages = [variant.storages[slot.members[0][0]] for slot in executable.slots]
         constants = [storage for storage in storages if isinstance(storage, Constant)]
         kinds = {port.dtype.kind for port in (*self.inputs.values(), *self.outputs.values())}
-        if len(constants) < len(storages) or "V" in kinds or not (kept := remember(constants)):
+        if len(constants) < len(storages) or "V" in kinds:
+            return
+        if not model_copies.keep(self._graph, self.contents) or not (kept := remember(constants)):
             return
         feeds = [
             (label, to_plain(feed_spec(feed)), isinstance(feed, OnDevice))
@@ -144,6 +174,10 @@ class ModelCache:
             "records": [record, *(other for other in others if other != record)][:MAX_RECORDS],
         }
         cache.store(self._key, cache.Entry(description, b""))
+
+
+def _digests(contents: Mapping[str, str], folder: Path) -> list[str]:
+    return [digest for path, digest in contents.items() if Path(path) != folder]
 
 
 def _key(graph: Path) -> str:

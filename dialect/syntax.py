@@ -5,11 +5,13 @@ from __future__ import annotations
 import bisect
 import functools
 import io
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
@@ -32,10 +34,15 @@ from xdsl.utils.lexer import Span
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError, ProgramError
 from fluid.dialect.kernel import KERNEL
+from fluid.dialect.limits import MAX_IMPLIED_ELEMENTS, MAX_OPS, graph_bytes, limited
 from fluid.dialect.operation import fluid_dialect
 from fluid.dialect.signature import Signature, set_name
 
 MAX_NESTING = 64
+# What the aliases inside an alias may add to it. Each could otherwise double the one before.
+MAX_ALIAS_GROWTH = 1 << 16
+_ALIASES = re.compile(r"[#!][\w$.-]+")
+_RESULTS = re.compile(r"%[\w$.:-]+\s*=")
 _TOKENS = re.compile(r'//.*|"(?:\\["nt\\]|\\[0-9A-Fa-f]{2}|[^"\\\n\v\f])*"|->|[][(){}<>"]')
 
 
@@ -88,17 +95,25 @@ class _LocatingParser(Parser):
         self.file, self.first_line = name, first_line
         # xDSL's own `Span.get_location` rescans the text on each call.
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        self.text = text
+        self.text, self.elements = text, 0
+        # The text of each alias, with those that it uses written out.
+        self.expansions: dict[str, str] = {}
 
-    def start(self) -> ModuleOp:
+    def check_tokens(self, text: str, at: int | None = None) -> None:
         depth = 0
-        for token in _TOKENS.finditer(self.text):
+        for token in _TOKENS.finditer(text):
+            position = token.start() if at is None else at
             # xDSL's lexer takes exponential time to give up on a malformed string.
             if token[0] == '"':
-                raise self.error(token.start(), "this string is not closed, or has a bad escape")
+                raise self.error(position, "this string is not closed, or has a bad escape")
             depth += (token[0] in "[({<") - (token[0] in "])}>")
             if depth > MAX_NESTING:
-                raise self.error(token.start(), f"nesting is over the limit of {MAX_NESTING}")
+                raise self.error(position, f"nesting is over the limit of {MAX_NESTING}")
+
+    def start(self) -> ModuleOp:
+        if excess := next(islice(_RESULTS.finditer(self.text), MAX_OPS, None), None):
+            raise self.error(excess.start(), f"the ops are over the limit of {MAX_OPS:,}")
+        self.check_tokens(self.text)
         if not re.sub(r"//.*", "", self.text).strip():
             raise self.error(0, "expected a func.func, but found no program")
         super().__init__(context(), self.text, self.file)
@@ -131,6 +146,28 @@ class _LocatingParser(Parser):
             raise self.error(start, f"{op.name} reads its own result")
         return op
 
+    def _parse_alias_def(self) -> None:
+        start, name = self.pos, self._current_token.text
+        super()._parse_alias_def()  # type: ignore[no-untyped-call]
+        own = self.text[start + len(name) : self.pos]
+        growth = sum(len(self.expansions.get(other, "")) for other in _ALIASES.findall(own))
+        limited(growth, MAX_ALIAS_GROWTH, f"characters of aliases in {name}")
+        if growth:
+            own = _ALIASES.sub(lambda other: self.expansions.get(other[0], other[0]), own)
+            self.check_tokens(own, start)
+        self.expansions[name] = own
+
+    def _parse_dense_literal_type(self) -> Any:
+        """xDSL writes out every element of a splat."""
+        type = super()._parse_dense_literal_type()
+        self.elements += abs(math.prod(type.get_shape()))
+        if self.elements > MAX_IMPLIED_ELEMENTS + len(self.text):
+            raise ArgumentError(
+                f"splats are over the limit of {MAX_IMPLIED_ELEMENTS:,} elements; "
+                "use fluid.fill_constant"
+            )
+        return type
+
     def _parse_tensor_literal_element(self) -> _Element:
         element = super()._parse_tensor_literal_element()
         return _Element(element.is_negative, element.value, element.span)
@@ -156,16 +193,19 @@ def parse(text: str, name: str = "<text>", first_line: int = 1) -> ModuleOp:
     return module
 
 
-def decode(data: bytes, name: str) -> str:
+def decode(file: BinaryIO, name: str) -> str:
     try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(graph_bytes(file)), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise ProgramError(f"{name}: error: the file is not UTF-8 text ({error})") from None
+    except ArgumentError as error:
+        raise ProgramError(f"{name}: error: {error}") from None
 
 
 def read(path: Path) -> str:
     try:
-        return decode(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            return decode(file, str(path))
     except OSError as error:
         raise ProgramError(f"{path}: error: {error.strerror}") from None
 

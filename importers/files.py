@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
-from fluid.dialect.errors import FileError
+from fluid.dialect.errors import ArgumentError, FileError
 from fluid.importers.model import Model
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -99,6 +99,8 @@ def reporting(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise FileError(f"{path}: {error.strerror or error}") from None
+    except ArgumentError as error:
+        raise FileError(f"{path}: {error}") from None
 
 
 _contents: ContextVar[dict[str, str] | None] = ContextVar("contents", default=None)

@@ -2,14 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from fluid.dialect.errors import ArgumentError, FluidError
 from fluid.dialect.spec import DTYPE_NAMES, Array, DType
 
 if TYPE_CHECKING:
     from fluid.dialect.definition import Value
+
+
+# What Python raises when a file's numbers and lists are not what the code that reads them expects.
+MISFITS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+
+
+@contextmanager
+def blaming(node: object) -> Iterator[None]:
+    """What goes wrong while a node is applied is reported under its name."""
+    try:
+        yield
+    except FluidError as error:
+        # The same error, since it may say which sizes to fix before trying again.
+        error.args = (f"{node}: {error}",)
+        raise
+    except MISFITS as error:
+        raise ArgumentError(
+            f"{node}: its inputs and attributes do not fit together: {error}"
+        ) from error
 
 
 class Port(NamedTuple):

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -129,17 +130,21 @@ def lookup(key: str) -> Entry | None:
         return _read(folder / f"{key}.entry")
 
 
-def store(key: str, entry: Entry) -> None:
+@contextmanager
+def storing(name: str) -> Iterator[BufferedRandom]:
+    """A file that takes this name in the cache once it is whole."""
     with cache_folder() as folder, scratch_folder(folder) as scratch:
-        name, content = (
-            f"{key}.entry",
-            json.dumps(entry.description).encode() + b"\n" + entry.library,
-        )
-        fresh = Path(scratch, "entry")
-        fresh.write_bytes(hashlib.sha256(name.encode() + content).digest() + content)
+        with (fresh := Path(scratch, "entry")).open("w+b") as file:
+            yield file
         fresh.chmod(0o600)
         fresh.replace(folder / name)
         prune(folder)
+
+
+def store(key: str, entry: Entry) -> None:
+    content = json.dumps(entry.description).encode() + b"\n" + entry.library
+    with storing(name := f"{key}.entry") as file:
+        file.write(hashlib.sha256(name.encode() + content).digest() + content)
 
 
 def cached(key: str, build: Callable[[Path], Entry]) -> Entry:

@@ -11,7 +11,6 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedRandom, BufferedReader
-from pathlib import Path
 from typing import IO, Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -126,13 +125,9 @@ def remember(constants: Sequence[Constant]) -> object:
         return None
     listed = [(to_plain(c.spec), c.buffer.size, c.panel, c.digest) for c in constants]
     name = hashlib.sha256(repr(listed).encode()).hexdigest() + cache.CONSTANTS_SUFFIX
-    with cache.cache_folder() as folder, cache.scratch_folder(folder) as scratch:
-        with (fresh := Path(scratch, "constants")).open("w+b") as file:
-            _write_vectors(file, buffers)
-            checksum = _checksum(file)
-        fresh.chmod(0o600)
-        fresh.replace(folder / name)
-        cache.prune(folder)
+    with cache.storing(name) as file:
+        _write_vectors(file, buffers)
+        checksum = _checksum(file)
     evict(constants)
     return name, checksum, listed
 

@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from fluid.archive import replace_file
 from fluid.codegen.c_program import CSource
 from fluid.codegen.cuda_program import CudaSource
 from fluid.dialect import syntax
@@ -127,7 +128,7 @@ def _pieces(file: str, options: argparse.Namespace) -> Iterator[Callable[[], Mod
         yield partial(_traced, file, options)
         return
     name = "<stdin>" if file == "-" else file
-    text = syntax.decode(sys.stdin.buffer.read(), name) if file == "-" else syntax.read(Path(file))
+    text = syntax.decode(sys.stdin.buffer, name) if file == "-" else syntax.read(Path(file))
     line, split = 1, options.split_input_file
     for piece in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text) if split else [text]:
         yield partial(syntax.parse, piece, name, line)
@@ -198,7 +199,9 @@ def _run(options: argparse.Namespace) -> bool:
         sys.stdout.buffer.write(output.encode())
         sys.stdout.flush()
     elif not failed:
-        options.output.write_text(output, "utf-8")
+        # A device or a pipe has nothing to lose, and cannot be replaced.
+        is_stream = options.output.exists() and not options.output.is_file()
+        (Path.write_bytes if is_stream else replace_file)(options.output, output.encode())
     if options.stats:
         print(collected, file=sys.stderr)
     return not failed

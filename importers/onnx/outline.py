@@ -41,6 +41,8 @@ def _large_fields(file: BufferedReader, message: Message, name: str, end: int) -
 
     while (start := file.tell()) < end:
         number, kind = divmod(_varint(file), 8)
+        if not number:
+            raise DecodeError("a field has no number")
         length = _FIXED_BYTES.get(kind) or _varint(file) * (kind != _VARINT)
         if (after := (inside := file.tell()) + length) > end:
             raise DecodeError("a field is cut short")

@@ -13,7 +13,9 @@ import onnx
 from onnx import AttributeProto, NodeProto, TypeProto, helper
 
 from fluid.dialect.errors import FileError
+from fluid.dialect.limits import MAX_OPS
 from fluid.dialect.spec import F32, I64, Array
+from fluid.importers.model import MISFITS
 from fluid.importers.onnx import ops, schemas, statics
 from fluid.importers.onnx.graph import Branch, Graph, Step
 from fluid.importers.onnx.rewriting import stabilised
@@ -28,7 +30,7 @@ from fluid.importers.onnx.stored import (
 from fluid.importers.onnx.table import CONVERTERS, Converter
 
 # Functions that call each other could otherwise make a small file expand without end.
-MAX_DEPTH, MAX_NODES = 32, 500_000
+MAX_DEPTH = 32
 # An If's, for a condition of 0 and of 1.
 _BRANCHES = ("else_branch", "then_branch")
 
@@ -75,9 +77,18 @@ def _with_attributes(node: NodeProto, frame: _Frame) -> NodeProto:
     return bound
 
 
+def _check_expansion(node: NodeProto, depth: int, count: int) -> None:
+    if depth > MAX_DEPTH or count > MAX_OPS:
+        raise FileError(
+            f"{_label(node)}: its functions call each other without end, or too often; "
+            f"the limits are {MAX_DEPTH} levels and {MAX_OPS:,} nodes"
+        )
+
+
 class _Planner:
     def __init__(self, model: onnx.ModelProto, path: Path) -> None:
-        self.path, self.nodes = path, itertools.count()
+        self.path, self.numbers, self.nodes = path, itertools.count(), itertools.count()
+        self.sizes: dict[int, int] = {}
         self.functions = {(schemas.domain_of(f), f.name, f.overload): f for f in model.functions}
         self.declared = {each.name: each.type for each in model.graph.value_info}
         # A tensor has no type once something that it comes from has been refused.
@@ -93,7 +104,7 @@ class _Planner:
             raise damaged(f"{name!r} is defined twice")
         unique = name
         while unique in self.types or (frame.depth and unique == name):
-            unique = f"{name}#{next(self.nodes)}"
+            unique = f"{name}#{next(self.numbers)}"
         if type and unique in self.declared:
             type = schemas.with_rank(type, self.declared[unique])
         frame.names[name], self.types[unique] = unique, type
@@ -123,6 +134,21 @@ class _Planner:
         for name in node.output:
             self.define(frame, name, None)
 
+    def size(self, nodes: Iterable[NodeProto], depth: int = 0) -> int:
+        """How many they expand to, found without expanding them."""
+        total = 0
+        for node in nodes:
+            _check_expansion(node, depth, 0)
+            total += 1 + sum(self.size(each.g.node, depth + 1) for each in node.attribute)
+            if function := self.functions.get(
+                (schemas.domain_of(node), node.op_type, node.overload)
+            ):
+                if id(function) not in self.sizes:
+                    self.sizes[id(function)] = self.size(function.node, depth + 1)
+                total += self.sizes[id(function)]
+            _check_expansion(node, depth, total)
+        return total
+
     def graph(self, frame: _Frame, graph: onnx.GraphProto) -> Branch:
         for tensor in graph.initializer:
             self.constant(frame, tensor.name, read_tensor(tensor, self.path), True)
@@ -136,8 +162,8 @@ class _Planner:
     def node(self, frame: _Frame, node: NodeProto) -> None:
         node, domain = _with_attributes(node, frame), schemas.domain_of(node)
         label = _label(frame.caller or node)
-        if frame.depth > MAX_DEPTH or next(self.nodes) > MAX_NODES:
-            raise FileError(f"{label}: its functions call each other without end, or too often")
+        # ONNX's own definitions, and graphs that are passed to functions, add to the first count.
+        _check_expansion(frame.caller or node, frame.depth, next(self.nodes))
         inputs = self.find(frame, _given(node.input), label)
         if function := self.functions.get((domain, node.op_type, node.overload)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
@@ -149,7 +175,11 @@ class _Planner:
             return self.refuse(frame, node, f"as of opset {opset}")
         try:
             self.standard_node(frame, node, inputs, schema)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        except (
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+            *MISFITS,
+        ) as error:
             raise FileError(f"{label} is not valid ONNX: {error}") from None
 
     def standard_node(
@@ -271,6 +301,7 @@ def plan(model: onnx.ModelProto, path: Path) -> Graph:
             f"it uses opset {opsets['']}, but fluid and the installed onnx package "
             f"know opsets only up to {newest}"
         )
+    planner.size(graph.node)
     frame, inputs = _Frame(ChainMap(), opsets, []), {}
     # Old files list their initializers among their inputs.
     stored = {tensor.name for tensor in graph.initializer}

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from fluid.dialect.definition import Value
-from fluid.dialect.errors import ArgumentError, FluidError
 from fluid.dialect.ops.scalar import bitwise_and
 from fluid.dialect.spec import Array, DType
-from fluid.importers.model import Scope
+from fluid.importers.model import Scope, blaming
 from fluid.importers.onnx.graph import Branch, Graph, Step
 from fluid.importers.onnx.stored import WORKING_DTYPES
 from fluid.importers.onnx.table import STATIC_READERS, Node, Statistic
@@ -76,16 +75,8 @@ class _Run:
 
     def results(self, branch: Branch) -> list[Folding]:
         for step in branch.steps:
-            try:
+            with blaming(step.label):
                 self._apply(step)
-            except FluidError as error:
-                # The same error, since it may say which sizes to fix before trying again.
-                error.args = (f"{step.label}: {error}",)
-                raise
-            except (ValueError, IndexError, ArithmeticError) as error:
-                raise ArgumentError(
-                    f"{step.label}: its inputs and attributes do not fit together: {error}"
-                ) from error
         return list(map(self.value, branch.outputs))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, helper, numpy_helper
 
 from fluid.dialect.errors import FileError
+from fluid.dialect.limits import MAX_IMPLIED_ELEMENTS, MAX_OPS, limited
 from fluid.dialect.spec import BOOL, F32, F64, I32, I64, Array, DType
 from fluid.importers.files import check_present
 from fluid.importers.model import Port
@@ -32,6 +33,8 @@ WORKING_DTYPES: dict[DType, DType] = {
     }.items()
     for name in names
 }
+# Enough for weights of which one in 200 is stored.
+SPARSE_ELEMENTS_PER_BYTE = 16
 
 
 def damaged(reason: object) -> FileError:
@@ -46,12 +49,13 @@ def _fields(message: Message) -> Iterable[tuple[Any, Any]]:
     return ((fields[name], getattr(message, name)) for name in ("name", "external_data"))
 
 
-def _check_text(message: Message) -> None:
-    """The protobuf library hands over bytes where text is not UTF-8."""
+def _messages(message: Message) -> Iterator[Message]:
+    """Itself, and all inside it. The protobuf library hands over bytes where text is not UTF-8."""
+    yield message
     for field, value in _fields(message):
         if field.type == field.TYPE_MESSAGE:
             for part in [value] if isinstance(value, Message) else value:
-                _check_text(part)
+                yield from _messages(part)
         elif field.type == field.TYPE_STRING:
             texts = [value] if isinstance(value, str | bytes) else value
             if any(isinstance(text, bytes) for text in texts):
@@ -61,9 +65,12 @@ def _check_text(message: Message) -> None:
 def parse(path: Path) -> onnx.ModelProto:
     try:
         model = outline(path)
-        _check_text(model)
+        limited(len(model.graph.node), MAX_OPS, "nodes")
+        sparse = [each for each in _messages(model) if isinstance(each, onnx.SparseTensorProto)]
     except DecodeError as error:
         raise damaged(error) from None
+    limit = MAX_IMPLIED_ELEMENTS + SPARSE_ELEMENTS_PER_BYTE * path.stat().st_size
+    limited(sum(abs(math.prod(each.dims)) for each in sparse), limit, "elements of sparse tensors")
     # A file that is cut between two fields still parses.
     if not model.graph.output or not model.opset_import:
         raise damaged("it lacks " + ("an opset" if model.graph.output else "a graph with outputs"))
@@ -150,7 +157,7 @@ def read_sparse(tensor: onnx.SparseTensorProto, model: Path) -> Array:
         dense.put(
             np.ravel_multi_index(indices.T, dense.shape) if indices.ndim > 1 else indices, values
         )
-    except (ValueError, TypeError, IndexError, MemoryError) as error:
+    except (ValueError, TypeError, IndexError) as error:
         raise damaged(f"tensor {tensor.values.name!r}: {error}") from None
     return dense
 

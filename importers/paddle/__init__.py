@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from fluid.dialect.errors import FileError
+from fluid.dialect.errors import FileError, FluidError
+from fluid.dialect.limits import graph_bytes
 from fluid.dialect.spec import Array
 from fluid.importers.files import reporting
-from fluid.importers.model import Model, Weight
+from fluid.importers.model import MISFITS, Model, Weight
 from fluid.importers.paddle import ops as ops
 from fluid.importers.paddle import pir, program_desc
 from fluid.importers.paddle.checking import Checked
@@ -25,8 +26,8 @@ def _weight(array: Array, declared: Variable, is_statistic: bool) -> Weight:
 
 def read(path: Path) -> Model:
     """`path` is the graph file."""
-    with reporting(path):
-        if not (data := path.read_bytes()):
+    with reporting(path), path.open("rb") as file:
+        if not (data := graph_bytes(file)):
             raise FileError("the file is empty")
         form = pir if path.suffix.lower() == ".json" or data.startswith(b"{") else program_desc
         try:
@@ -35,7 +36,9 @@ def read(path: Path) -> Model:
             checked.refuse_unsupported()
             checked.check_boundary()
             statistics = checked.statistics
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except FluidError:
+            raise
+        except MISFITS as error:
             raise FileError(f"the graph is corrupt: {error!r}") from error
     variables, deciders = graph.variables, checked.deciders
     saved = {name: variable for name, variable in variables.items() if variable.is_saved}

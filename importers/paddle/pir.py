@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from fluid.dialect.errors import FileError
+from fluid.dialect.limits import MAX_OPS, limited
 from fluid.importers.paddle.graph import Graph, Node, Slots, Variable
 
 _ELEMENTS = {
@@ -80,7 +82,9 @@ class _Reader:
         results, attributes = op["O"], _attributes(op["A"])
         match op["#"]:
             case "0.combine":
-                self.values[results[0]["%"]] = sum(operands, ())
+                if any(len(names) > 1 for names in operands):
+                    raise FileError(f"the graph is corrupt: op {number} makes a list of lists")
+                self.values[results[0]["%"]] = tuple(chain(*operands))
             case "0.split":
                 self.values |= {y["%"]: (x,) for y, x in zip(results, operands[0], strict=True)}
             case "0.slice":
@@ -112,7 +116,8 @@ def read_graph(data: bytes) -> Graph:
     if not isinstance(document, dict) or document.get("base_code", {}).get("magic") != "pir":
         raise FileError("this JSON is not a Paddle graph")
     reader = _Reader()
-    for number, op in enumerate(document["program"]["regions"][0]["blocks"][0]["ops"]):
+    limited(len(ops := document["program"]["regions"][0]["blocks"][0]["ops"]), MAX_OPS, "ops")
+    for number, op in enumerate(ops):
         if op["#"] == "p":
             reader.add_parameter(op)
         else:

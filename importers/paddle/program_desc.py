@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fluid.dialect.errors import FileError
+from fluid.dialect.limits import MAX_OPS, limited
 from fluid.importers.paddle.graph import ELEMENTS, Graph, Node, Variable
 from fluid.importers.paddle.messages import SCHEMA, parse
 
@@ -59,6 +60,7 @@ def read_graph(data: bytes) -> Graph:
     blocks = parse("Program", data).blocks
     if not blocks or not blocks[0].ops:
         raise FileError("the file is corrupt, or is not Paddle's: it holds no ops")
+    limited(sum(len(block.ops) for block in blocks), MAX_OPS, "ops")
     graph = Graph(is_pir=False, nested=[_text(op.type) for b in blocks[1:] for op in b.ops])
     for declared in (each for block in reversed(blocks) for each in block.vars):
         if declared.type.type == DENSE_TENSOR:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fluid.dialect.errors import FileError
-from fluid.dialect.spec import Array
+from fluid.dialect.spec import F32, Array, Spec
 from fluid.importers.files import PADDLE, check_present, reporting
 from fluid.importers.paddle.graph import ELEMENTS, Variable, dtype_of
 from fluid.importers.paddle.messages import parse
@@ -50,6 +50,7 @@ class _Records:
                 f"these weights do not match the graph: {name!r} is {found}, "
                 f"but the graph declares {declared}"
             )
+        Spec(found.dims, F32).checked()
         stored = np.dtype("<u2") if found.element == "bfloat16" else dtype.newbyteorder("<")
         array = np.frombuffer(self._take(math.prod(found.dims) * stored.itemsize, name), stored)
         if found.element == "bfloat16":

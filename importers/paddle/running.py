@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fluid.dialect.definition import Value
-from fluid.dialect.errors import ArgumentError, FileError, FluidError
+from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array
-from fluid.importers.model import Scope
+from fluid.importers.model import Scope, blaming
 from fluid.importers.operations.folding import Folding
 from fluid.importers.paddle.graph import Graph, Node
 from fluid.importers.paddle.table import Context, converter_for
@@ -31,16 +31,8 @@ class Runner:
             for name, x in given.items()
         }
         for node in self.graph.nodes:
-            try:
+            with blaming(node):
                 self._apply(node, scope, values)
-            except FluidError as error:
-                # The same error, since a trace may act on what it carries.
-                error.args = (f"{node}: {error}",)
-                raise
-            except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError) as error:
-                raise FileError(
-                    f"{node}: its attributes do not suit its operands: {error}"
-                ) from error
         return [values[name].recorded for name in self.graph.outputs.values()]
 
     def _apply(self, node: Node, scope: Scope, values: dict[str, Folding]) -> None:

@@ -96,15 +96,18 @@ def _transposed_convolution(
 
 def _with_last_windows(x: Value, window: Window, ceil_mode: bool) -> Window:
     """Padded for a partial last window. Without `ceil_mode`, only a lone window may be partial."""
-    paddings = list(window.paddings)
+    paddings, strides = list(window.paddings), list(window.strides)
     for axis, length in enumerate(window.lengths(x)):
         stride = window.strides[axis]
         room = length + sum(paddings[2 * axis : 2 * axis + 2]) - window.sizes[axis]
         if not isinstance(room, int):
             paddings[2 * axis + 1] += (stride - 1) * ceil_mode
         elif ceil_mode or room < 0:
+            if room > 0:
+                # However far beyond the end the second window lies, it holds only padding.
+                stride = strides[axis] = min(stride, room + window.sizes[axis])
             paddings[2 * axis + 1] += -room % stride
-    return replace(window, paddings=tuple(paddings))
+    return replace(window, paddings=tuple(paddings), strides=tuple(strides))
 
 
 def _adaptive_pool(x: Value, axis: int, count: int, pooling_type: str) -> Value:
