@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
-
-Target = TypeVar("Target")
-New = TypeVar("New")
+from collections.abc import Callable
 
 
-def change_all(
-    change: Callable[[Target, New], object], pairs: Sequence[tuple[Target, New]]
-) -> None:
-    """An interrupt waits until all are made. Making one twice must be harmless."""
+def complete(change: Callable[[], object]) -> None:
+    """An interrupt waits until the change is made. Making it twice must be harmless."""
     try:
-        for pair in pairs:
-            change(*pair)
+        change()
     except (KeyboardInterrupt, SystemExit):
-        change_all(change, pairs)
+        complete(change)
         raise
