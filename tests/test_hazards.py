@@ -8,6 +8,7 @@ import mmap
 
 import numpy as np
 import pytest
+from conftest import CUDA_RUNS
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fluid
@@ -174,6 +175,17 @@ def test_frozen_mode(jit):
     assert (f(x).tolist(), model.running.item()) == ([-4, 4], 6)
 
 
+def test_frozen_mode_of_batch_norm(jit):
+    norm, x = nn.BatchNorm1d(1, momentum=0.5, eps=0), np.float32([[6], [10]])
+    f = jit(norm)
+    assert (f(x).ravel().tolist(), norm.running_mean.item()) == ([-1, 1], 4)
+    norm.eval().weight.assign(2)
+    assert_allclose(f(x), 2 * (x - 4) / np.sqrt(4.5), rtol=1e-6)
+    assert (norm.running_mean.item(), norm.running_var.item()) == (4, 4.5)
+    norm.train()
+    assert (f(x).ravel().tolist(), norm.running_mean.item()) == ([-2, 2], 6)
+
+
 @pytest.mark.parametrize("size", [len, lambda x: x.shape[0]], ids=["len", "shape"])
 def test_frozen_shape(jit, size):
     f = jit(lambda x: x.sum() / size(x))
@@ -214,6 +226,8 @@ def test_host_mode_changed(jit):
 def test_masked_softmax(jit):
     rows = np.float32([[-np.inf, -np.inf], [-np.inf, 0], [1000, 1000]])
     assert_array_equal(jit(nn.softmax)(rows), [[np.nan, np.nan], [0, 1], [0.5, 0.5]])
+    q, values = np.zeros((3, 2), np.float32), np.eye(2, dtype=np.float32)
+    assert_array_equal(jit(nn.attention)(q, values, values, rows), [[0, 0], [0, 1], [0.5, 0.5]])
 
 
 @EITHER_WAY
@@ -243,15 +257,33 @@ def test_integer_division(jit, dtype):
         assert_array_equal(jit(f)(a, b), f(a, b))
 
 
-def test_32_bit_offsets():
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_imported_integer_division_keeps_its_own_rounding(compile_program, tmp_path, dtype):
+    pytest.importorskip("onnx")
+    from onnx_graphs import saved
+
+    text = """(T[6] a, T[6] b) => (T[6] q, T[6] r, T[6] s) {
+        q = Div(a, b)  r = Mod(a, b)  s = Mod<fmod = 1>(a, b) }"""
+    least = np.iinfo(dtype).min
+    a, b = np.array([(-7, 2), (7, -2), (least, -1), (7, 0), (0, 0), (least, 0)], dtype).T
+    quotients, floored, truncated = compile_program(saved(tmp_path, text.replace("T", dtype)))(a, b)
+    # ONNX gives a zero divisor no meaning, so for those it is enough that the call returns.
+    assert quotients[:3].tolist() == [-3, -3, least]
+    assert (floored[:3].tolist(), truncated[:3].tolist()) == ([1, -1, 0], [-1, 1, 0])
+
+
+# A device takes a copy of all 2 GB, so once is enough.
+@pytest.mark.parametrize("target", ["cpu", CUDA_RUNS[0]], indirect=True)
+def test_32_bit_offsets(jit):
     rows, columns = 2**21 + 1, 2**10
     # Private pages that were never written take no memory.
     pages = mmap.mmap(-1, rows * columns, mmap.MAP_PRIVATE)
     x = np.frombuffer(pages, bool).reshape(rows, columns)
     x[-1, 5] = True
-    last, sampled, found = fluid.jit(lambda x: (x[-1], x[::2048, 5], x[::64].any(axis=1)))(x)
-    assert_array_equal(last, x[-1])
-    assert (np.flatnonzero(sampled), np.flatnonzero(found)) == ([2**10], [2**15])
+    f = jit(lambda x, row: (x[-1], x[row], x[::2048, 5], x[::2048].any(axis=1)))
+    last, picked, sampled, found = f(x, np.array(rows - 1, np.int32))
+    assert_array_equal([last, picked], [x[-1]] * 2)
+    assert (np.flatnonzero(sampled), np.flatnonzero(found)) == ([2**10], [2**10])
 
 
 @pytest.mark.parametrize("label", [3, -1, 2**32])
@@ -336,6 +368,18 @@ def test_bytes_reinterpreted(jit, compile_program):
             assert_allclose(result, model(x).numpy(), rtol=1e-5, atol=1e-6)
         with pytest.raises(fluid.ArgumentError, match=r"argument (x|feed_0)"):
             f(x.reshape(3, 4, 1))
+
+
+def test_bytes_reinterpreted_by_a_model_file(compile_program, tmp_path):
+    pytest.importorskip("onnx")
+    from onnx_graphs import saved
+
+    x, w = whole(3, 4), whole(4, 2)
+    path = saved(tmp_path, "(float[N, 4] x) => (float[N, 2] y) { y = MatMul(x, w) }", w=w)
+    for model in (compile_program(path), fluid.load(path)):
+        assert_array_equal(np.asarray(model(x.astype(np.float64))), x @ w, strict=True)
+        with pytest.raises(fluid.ArgumentError, match="argument x"):
+            model(x.reshape(3, 4, 1))
 
 
 def test_sign_of_a_tie_between_zeros(jit):

@@ -1,75 +1,65 @@
 """Random programs give the same results compiled and eager, and the same bits on any threads.
 
-To search further, name the seeds: `FLUID_SEEDS=100:500 pytest tests/test_random_programs.py`.
+This is a quick slice of `python -m tests.random_programs 0:20000`.
 """
 
-import os
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from random_programs import LARGE, SMALL, RandomProgram
+from random_programs.trials import HOST_FAMILIES, Disagreement, shrunk, trials
 
 import fluid
-from fluid import family, naming
+from fluid.dialect.definition import DEFINITIONS
 
 
-def seeds(count):
-    return range(*map(int, os.environ.get("FLUID_SEEDS", f"0:{count}").split(":")))
+def assert_same_bits(first, second):
+    for ((_, x), found), (_, wanted) in zip(first.compiled(), second.compiled(), strict=True):
+        np.testing.assert_array_equal(found, wanted, f"{x} differs in\n{first}", strict=True)
 
 
-def eager(function):
-    return lambda *feeds: [x.numpy() for x in function(*map(fluid.tensor, feeds))]
+def test_every_op_is_drawn():
+    # That one is for one type on one CPU, and is tested with `precision="bf16"`.
+    missing = {f"fluid.{name}" for name in DEFINITIONS if DEFINITIONS[name].is_own}
+    missing.remove("fluid.pack_bf16")
+    programs = (p for group in range(200) for t in trials(group, scale="small") for p in t.programs)
+    while missing and (program := next(programs, None)):
+        traced = fluid.trace(program.start()[0], *program.calls[0])
+        missing -= {op.name for op in traced.module.walk()}
+    assert not missing, "add a form for each in tests/random_programs"
 
 
-def assert_close(found, expected, context):
-    for (var, array), (_, wanted) in zip(found, expected, strict=True):
-        message = f"{var} differs, {context}"
-        assert (array.shape, array.dtype) == (wanted.shape, wanted.dtype), message
-        if var.error:
-            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-            np.testing.assert_allclose(array, wanted, 0, var.error * scale, err_msg=message)
-        else:
-            np.testing.assert_array_equal(array, wanted, err_msg=message)
+@pytest.mark.parametrize("group", range(6))
+def test_programs_match_eager(group):
+    for trial in trials(group, target=HOST_FAMILIES[group % len(HOST_FAMILIES)]):
+        trial.check()
 
 
-@pytest.mark.parametrize("seed", seeds(50))
-def test_small_program_matches_eager(jit, seed):
-    program = RandomProgram(seed, SMALL)
-    passes = program.passes()
-    found = program.run(lambda function: jit(function, passes=passes))
-    assert_close(found, program.run(eager), f"under {passes} in\n{program}")
+def test_programs_match_eager_on_a_gpu(cuda):
+    for trial in trials(15, target=cuda, scale="small"):
+        trial.check()
 
 
-@pytest.mark.parametrize("seed", seeds(16))
-def test_large_program_matches_eager_with_the_same_bits_on_any_threads(seed):
-    program = RandomProgram(seed, LARGE)
-    passes = program.passes()
-    context = f"under {passes} in\n{program}"
-
-    def on(threads):
-        return program.run(lambda function: fluid.jit(function, threads=threads, passes=passes))
-
-    alone = on(1)
-    assert_close(alone, program.run(eager), context)
-    for threads in (2, 3):
-        for (var, array), (_, wanted) in zip(on(threads), alone, strict=True):
-            assert array.tobytes() == wanted.tobytes(), f"{var} on {threads} threads, {context}"
+def test_large_programs_match_eager_with_the_same_bits_on_any_threads():
+    for trial in trials(18, target=HOST_FAMILIES[0], scale="large", threads=1):
+        trial.check()
+        assert_same_bits(trial, replace(trial, threads=3))
 
 
-@pytest.mark.parametrize("seed", seeds(12))
-def test_naming_sizes_changes_no_bit(target, seed, monkeypatch):
-    program = RandomProgram(seed, LARGE if seed % 2 and target == "cpu" else SMALL)
-    jit = partial(fluid.jit, target=target, passes=program.passes())
-    expected = program.run(jit)
+@pytest.mark.parametrize("group", range(20, 24))
+def test_naming_sizes_changes_no_bit(group):
+    for trial in trials(group, target=HOST_FAMILIES[0], scale="medium" if group % 2 else "small"):
+        if trial.sizes:
+            # Its first call is then compiled for its own shapes.
+            assert_same_bits(trial, replace(trial, sizes=()))
 
-    def as_if_changed(calls, open_axes):
-        """Tries each of the program's sizes as the one that differed in an earlier call."""
-        for size in program.dims:
-            earlier = tuple(tuple(n + (n == size) for n in shape) for shape in calls[-1])
-            if (pattern := next(naming.patterns([earlier, calls[-1]]))).values:
-                yield pattern
 
-    monkeypatch.setattr(family, "patterns", as_if_changed)
-    for (var, array), (_, wanted) in zip(program.run(jit), expected, strict=True):
-        np.testing.assert_array_equal(array, wanted, f"{var} differs in\n{program}", strict=True)
+def test_a_planted_fault_is_found_and_cut_down(monkeypatch):
+    monkeypatch.setattr(
+        DEFINITIONS["elementwise_mul"], "scalar", {"f": "arith.addf", "i": "arith.addi"}
+    )
+    trial = next(trials(22, target="plain", scale="small"))
+    with pytest.raises(Disagreement):
+        trial.check()
+    (program,) = shrunk(replace(trial, passes=())).programs
+    assert len(program.lines) <= 3
