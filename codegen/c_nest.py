@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from xdsl.ir import Operation, SSAValue
 
 from fluid.codegen.c_body import Body
-from fluid.codegen.c_squares import Squares
 from fluid.codegen.expressions import expression
 from fluid.codegen.library import Vector
 from fluid.codegen.writer import Writer, integer, scaled, total
@@ -26,10 +25,7 @@ class Nest(Body):
     def __init__(self, op: KernelOp, out: Writer) -> None:
         super().__init__(op, out)
         self.reduced = op.indexing.reduced
-        self.stage: dict[SSAValue, int] = dict.fromkeys(op.body.args, 0)
-        for inner in op.body.ops:
-            after = max((self.stage[x] for x in inner.operands), default=0)
-            self.stage |= dict.fromkeys(inner.results, after + isinstance(inner, ReduceOp))
+        self.stage = bodies.stages(op)
         self.reductions = [
             inner
             for inner in op.body.ops
@@ -41,35 +37,7 @@ class Nest(Body):
         )
 
     def emit(self) -> None:
-        if "squares" in self.op.attributes:
-            Squares(self.op, self.out).emit()
-        elif self.scatters_rows():
-            self.scatter_rows()
-        else:
-            self.stages()
-
-    def scatters_rows(self) -> bool:
-        """Whether it adds whole rows at their indices, as an embedding's gradient does."""
-        is_scatter = any(write.reach for write in self.op.indexing.writes)
-        return is_scatter and not self.reductions and self.along not in self.reduced
-
-    def scatter_rows(self) -> None:
-        """The vector loop goes innermost, so that each row is one run of memory."""
-        writes = self.op.indexing.writes
-        self.hoist_within()
-        for _ in self.points([dim for dim in self.op.indexing.kept if dim != self.along]):
-            for index in (index for index, write in enumerate(writes) if write.reach):
-                self.clear(index, [self.along])
-            for _ in self.points([*self.reduced, self.along]):
-                self.store(range(len(writes)))
-
-    def stages(self) -> None:
-        writes = self.op.indexing.writes
-        spread = [
-            i
-            for i, w in enumerate(writes)
-            if any(w.strides[dim] or w.reach for dim in self.reduced)
-        ]
+        spread = bodies.spread_results(self.op)
         stages = [
             [r for r in self.reductions if self.stage[r.operands[0]] == stage]
             for stage in range(max(self.stage.values()) + 1)
@@ -145,16 +113,23 @@ class Nest(Body):
                 self.out(f"{name}[r] = {self.value(value)};")
         self.names.update({value: f"{name}[r]" for value, name in names.items()})
 
-    def clear(self, index: int, within: Sequence[int] = ()) -> None:
+    def clear(self, index: int) -> None:
         """Zeroes all that this point's additions to a result could reach."""
+        with self.out.loop("place", 0, integer(self.op.indexing.writes[index].reach[0])):
+            self.clear_place(index)
+
+    def clear_place(self, index: int) -> None:
         access, dtype = self.op.indexing.writes[index], value_spec(self.op.results[index]).dtype
-        with self.out.loop("place", 0, integer(access.reach[0])):
-            for _ in self.points(within) if within else [None]:
-                at = total(self.at(access), scaled("place", access.reach[1]))
-                self.write(index, at, self.literal(0, dtype))
+        at = total(self.at(access), scaled("place", access.reach[1]))
+        self.write(index, at, self.literal(0, dtype))
 
     def store_rows(self, results: Iterable[int]) -> None:
         self.store(results)
+
+    def running(self, vector: Vector, name: str, start: str) -> str:
+        """Declares a reduction's running value, and gives the expression for it."""
+        self.out(f"{vector} {name} = {start};")
+        return name
 
     def combine_shares(self, accumulator: Accumulator) -> None:
         """On a CPU, one thread has all the terms of a sum."""
@@ -231,10 +206,9 @@ class Accumulator:
         halves = nest.registers(whole)
         self.vector = whole._replace(lanes=whole.lanes // halves)
         name = f"total{nest.reductions.index(reduction)}"
-        self.names = [name + suffix for suffix in ("", "_high")[:halves]]
-        for name in self.names:
-            start = f"splat_{self.vector}(0)" if self.widens else self.identity
-            nest.out(f"{self.vector} {name} = {start};")
+        start = f"splat_{self.vector}(0)" if self.widens else self.identity
+        suffixes = ("", "_high")[:halves]
+        self.names = [nest.running(self.vector, name + suffix, start) for suffix in suffixes]
 
     def combine(self, other: str, half: int = 0) -> None:
         name = self.names[half]

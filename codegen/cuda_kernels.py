@@ -96,11 +96,7 @@ class CudaNest(Nest):
         elif bounds:
             self.out(f"if (!({' && '.join(bounds)})) continue;")
 
-    def scatters_rows(self) -> bool:
-        """Each thread has its own columns."""
-        return False
-
-    def clear(self, index: int, within: Sequence[int] = ()) -> None:
+    def clear(self, index: int) -> None:
         with self.out.block("if (is_real)" if self.reduced else ""):
             super().clear(index)
 

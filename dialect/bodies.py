@@ -119,3 +119,18 @@ def crosswise(op: KernelOp, across: int, along: int) -> list[int]:
         if access.strides[across] == 1 and access.strides[along] not in (0, 1)
         if value_spec(value).dtype.itemsize == width and not isinstance(value.owner, IotaOp)
     ]
+
+
+def stages(op: KernelOp) -> dict[SSAValue, int]:
+    """For each value in the body, how many reductions must end, one after another, before it."""
+    stage: dict[SSAValue, int] = dict.fromkeys(op.body.args, 0)
+    for inner in op.body.ops:
+        after = max((stage[x] for x in inner.operands), default=0)
+        stage |= dict.fromkeys(inner.results, after + isinstance(inner, ReduceOp))
+    return stage
+
+
+def spread_results(op: KernelOp) -> list[int]:
+    """Those that are written at each step of the reduced loops."""
+    writes, reduced = enumerate(op.indexing.writes), op.indexing.reduced
+    return [i for i, write in writes if any(write.strides[d] or write.reach for d in reduced)]

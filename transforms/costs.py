@@ -20,14 +20,14 @@ L2_BYTES = 1 << 20
 DEPTH_BLOCK = 256
 # Beyond this depth, the runs of an f32 product are added in f64.
 LONG_DEPTH = 32 * DEPTH_BLOCK
-_SLOW_OPS = {
+SLOW_OPS = {
     "arith.divf": 3,
     "math.sqrt": 5,
     **dict.fromkeys(
         ["math.exp", "math.log", "math.log1p", "math.expm1", "math.tanh", "math.erf"], 10
     ),
-    **dict.fromkeys(["math.sin", "math.cos", "math.powf", "math.ipowi", "kernel.remf"], 200),
-    **dict.fromkeys(["arith.divsi", "arith.remsi"], 100),
+    **dict.fromkeys(["math.sin", "math.cos", "math.powf", "kernel.remf"], 30),
+    **dict.fromkeys(["arith.divsi", "arith.remsi", "math.ipowi"], 100),
 }
 _ACROSS_LANES = 12
 _L2_LINE_CYCLES = 1.5
@@ -60,7 +60,7 @@ def typical_domain(op: KernelOp) -> list[int]:
 
 
 def _body_cycles(op: KernelOp) -> float:
-    return sum(_SLOW_OPS.get(inner.name, 0.3) for inner in op.body.ops)
+    return sum(SLOW_OPS.get(inner.name, 0.3) for inner in op.body.ops)
 
 
 def nest_cycles(op: KernelOp, indexing: Indexing, along: int, lanes: int) -> float:

@@ -20,8 +20,8 @@ from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.groups import Group
 from fluid.transforms.lower import Lower
+from fluid.transforms.nest_tiles import turning_loops
 from fluid.transforms.ordering import positions, producers, sort_block
-from fluid.transforms.tile import turning_loops
 
 LARGE_TRANSPOSE = 1 << 14
 

@@ -17,7 +17,7 @@ from fluid.dialect.gpu import BLOCK_THREADS
 from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
 from fluid.dialect.syntax import blaming
 from fluid.transforms.function_pass import Machine, is_planned
-from fluid.transforms.tile import suits_row_blocks, turning_loops
+from fluid.transforms.nest_tiles import suits_column_blocks, suits_row_blocks, turning_loops
 
 _PLACE = re.compile(r"(arena|fetch|state) [0-9]{1,18}|(arena|scratch) [-+*(), \w]+")
 # No cache block or scratch area is larger than the largest tensor.
@@ -54,12 +54,16 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
     if "split" in op.attributes:
         cuts = len(noted_ints(op, "split")) // 2 if is_gpu or "strip" in op.attributes else 1
         _expect(op, "split", "a kept loop and a granule", *[op.indexing.kept, _POSITIVE] * cuts)
-    for name in filter(op.attributes.__contains__, ("edge_rows", "row_block")):
+    for name in filter(op.attributes.__contains__, ("edge_rows", "row_block", "column_block")):
         if noted_int(op, name) < 1:
             raise ArgumentError(f"{op.name}: `{name}` must be positive")
     last = len(op.indexing.domain) - 1
     if "squares" in op.attributes and (is_gpu or turning_loops(op) != (last - 1, last)):
         raise ArgumentError(f"{op.name}: `squares` is for a transposing map, on a CPU")
+    if (width := noted_int(op, "column_block")) and (
+        is_gpu or not suits_column_blocks(op) or width % noted_ints(op, "lanes")[-1]
+    ):
+        raise ArgumentError(f"{op.name}: `column_block` is whole vectors across rows, on a CPU")
     if "row_block" in op.attributes and (is_gpu or not suits_row_blocks(op)):
         raise ArgumentError(f"{op.name}: `row_block` is for stages over rows, on a CPU")
     if "inplace" in op.attributes:

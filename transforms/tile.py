@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.access import Access
-from fluid.dialect.attributes import annotate, noted_dims, noted_int, noted_ints, value_spec
-from fluid.dialect.bodies import crosswise, element_bytes
+from fluid.dialect.attributes import annotate, noted_dims, noted_int, value_spec
 from fluid.dialect.cpus import CACHE_LINE, Cpu
 from fluid.dialect.estimates import eventual, typical
-from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, NestOp, ReduceOp
+from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, NestOp
 from fluid.dialect.sizes import (
     Size,
     ceil_div,
@@ -23,52 +22,13 @@ from fluid.transforms import costs, gpu_tiles
 from fluid.transforms.costs import DEPTH_BLOCK, L1_BYTES, LONG_DEPTH
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
+from fluid.transforms.nest_tiles import tile_nest
 
 BLOCK_ROWS = 256
 BLOCK_BYTES = 256 << 10
 # Two units, each with a latency of four cycles.
 BUSY_SUMS = 8
 FEW_ROWS = 16
-# With fewer rows or columns, moving each element alone is quicker than transposing a square.
-LEAST_SQUARE = 8
-BLOCK_VECTORS, BLOCKED_ROWS = 128, 8
-
-
-def suits_row_blocks(op: KernelOp) -> bool:
-    """Whether it has rows, with vectors along them, that it goes over more than once."""
-    indexing, along = op.indexing, noted_ints(op, "lanes")[:1]
-    if not indexing.kept or not along or along[0] not in indexing.reduced:
-        return False
-    sums = sum(isinstance(inner, ReduceOp) for inner in op.body.ops)
-    is_spread = any(write.strides[along[0]] for write in indexing.writes)
-    return sums + is_spread > 1 and not any(write.reach for write in indexing.writes)
-
-
-def turning_loops(op: KernelOp) -> tuple[int, int] | None:
-    """For a map that transposes: the loop along which some buffer lies, and its first result's."""
-    indexing = op.indexing
-    if indexing.reduced or not all(access.is_linear for access in indexing.accesses):
-        return None
-    long = [dim for dim, n in enumerate(indexing.domain) if typical(n) >= LEAST_SQUARE]
-    along = [dim for dim in long if indexing.writes[0].strides[dim] == 1][:1]
-    pairs = ((dim, other) for other in along for dim in long)
-    return next((pair for pair in pairs if crosswise(op, *pair)), None)
-
-
-def tile_nest(op: NestOp, cpu: Cpu) -> None:
-    lanes = cpu.vector_bytes // element_bytes(op)
-    annotate(op, lanes=(along := costs.vector_loop_last(op, lanes), lanes))
-    for stale in ("row_block", "squares"):
-        op.attributes.pop(stale, None)
-    if turning := turning_loops(op):
-        loops = range(len(op.indexing.domain))
-        op.indexing = op.indexing.select([*(dim for dim in loops if dim not in turning), *turning])
-        annotate(op, lanes=(loops[-1], lanes), squares=True)
-    if suits_row_blocks(op):
-        # Each stage of a short row waits for the last. Other rows' stages can fill that time.
-        steps = op.indexing.vectors(op.indexing.reduced, along, lanes)
-        if (rows := min(BLOCK_VECTORS // typical(steps), BLOCKED_ROWS)) > 1:
-            annotate(op, row_block=rows)
 
 
 def _flag(op: ContractOp) -> int:

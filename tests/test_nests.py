@@ -1,0 +1,38 @@
+"""Nests that go by squares, blocks of rows or blocks of columns, at sizes that leave edges."""
+
+import numpy as np
+import pytest
+
+import fluid
+from fluid import nn
+from fluid.dialect.cpus import CPUS
+
+SHAPES = [(37, 1111), (8, 9), (129, 130), (1, 17), (50, 3)]
+
+
+def walks(x, y, counts, rows):
+    x, y, counts = map(fluid.tensor, (x, y, counts))
+    both = x + y.T
+    table = fluid.tensor(x[:1].repeat(7, axis=0))
+    return (
+        *(both, both.T * 2, counts.T, (x > 0).T, x.T.astype("f8") + y),
+        *(nn.softmax(x, 1), nn.softmax(x, 0), (x * x).sum(0), x.max(0) - x.min(0), counts.sum(0)),
+        fluid.grad((nn.embedding(rows, table) * x).sum(), [table])[0],
+    )
+
+
+@pytest.mark.parametrize("cpu", [cpu.name for cpu in CPUS if cpu.runs_here])
+def test_against_numpy(cpu, monkeypatch):
+    monkeypatch.setenv("FLUID_CPU", cpu)
+    rng, compiled = np.random.default_rng(0), fluid.jit(walks)
+    for shape in SHAPES:
+        x, y = rng.standard_normal(shape, "f4"), rng.standard_normal(shape[::-1], "f4")
+        counts, rows = rng.integers(99, size=shape), rng.integers(7, size=len(x))
+        wide, powers = x.astype(float), np.exp(x.astype(float))
+        expected = (
+            *(x + y.T, (x.T + y) * 2, counts.T, (x > 0).T, wide.T + y),
+            *(powers / powers.sum(axis, keepdims=True) for axis in (1, 0)),
+            *((wide * wide).sum(0), np.ptp(x, 0), counts.sum(0), np.eye(7)[rows].T @ wide),
+        )
+        for found, wanted in zip(compiled(x, y, counts, rows), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)

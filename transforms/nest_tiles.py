@@ -1,0 +1,87 @@
+"""How a CPU goes through a nest: its vector loop, and blocks of rows, columns or squares."""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from fluid.dialect.attributes import annotate, noted_ints
+from fluid.dialect.bodies import crosswise, element_bytes, spread_results, stages
+from fluid.dialect.cpus import Cpu
+from fluid.dialect.estimates import typical
+from fluid.dialect.kernel import KernelOp, NestOp
+from fluid.dialect.sizes import ceil_div
+from fluid.transforms import costs
+
+# With fewer rows or columns, moving each element alone is quicker than transposing a square.
+LEAST_SQUARE = 8
+BLOCK_VECTORS, BLOCKED_ROWS = 128, 8
+# A sum over fewer rows, such as a pooling window's, is better kept in registers.
+LEAST_ROWS, LEAST_VECTORS, COLUMN_VECTORS = 16, 8, 64
+
+
+def turning_loops(op: KernelOp) -> tuple[int, int] | None:
+    """For a map that transposes: the loop along which some buffer lies, and its first result's."""
+    indexing = op.indexing
+    if indexing.reduced or not all(access.is_linear for access in indexing.accesses):
+        return None
+    long = [dim for dim, n in enumerate(indexing.domain) if typical(n) >= LEAST_SQUARE]
+    along = [dim for dim in long if indexing.writes[0].strides[dim] == 1][:1]
+    pairs = ((dim, other) for other in along for dim in long)
+    return next((pair for pair in pairs if crosswise(op, *pair)), None)
+
+
+def _sweeps(op: KernelOp) -> int:
+    """How often it must go through its reduced loops."""
+    stage = stages(op)
+    stores = (stage[op.yielded[index]] + 1 for index in spread_results(op))
+    return max([0, *stage.values(), *stores])
+
+
+def _scatters(op: KernelOp) -> bool:
+    return any(write.reach for write in op.indexing.writes)
+
+
+def suits_row_blocks(op: KernelOp) -> bool:
+    """Whether it has rows, with vectors along them, that it goes over more than once."""
+    indexing, along = op.indexing, noted_ints(op, "lanes")[:1]
+    is_along_rows = bool(indexing.kept and along) and along[0] in indexing.reduced
+    return is_along_rows and _sweeps(op) > 1 and not _scatters(op)
+
+
+def suits_column_blocks(op: KernelOp) -> bool:
+    """Whether it goes over its rows only once, with vectors across them."""
+    is_across = noted_ints(op, "lanes")[:1] == op.indexing.kept[-1:]
+    return is_across and isinstance(op, NestOp) and _sweeps(op) == 1
+
+
+def _has_work_for_each_column(op: KernelOp) -> bool:
+    """Such as a reciprocal before the sum, which a block of columns would compute for each row."""
+    reads = zip(op.inputs, op.indexing.reads, strict=True)
+    varying: set[SSAValue] = {x for x, a in reads if any(a.strides[d] for d in op.indexing.reduced)}
+    for inner in op.body.ops:
+        if not varying.isdisjoint(inner.operands):
+            varying.update(inner.results)
+        elif inner.name in costs.SLOW_OPS:
+            return True
+    return False
+
+
+def tile_nest(op: NestOp, cpu: Cpu) -> None:
+    lanes = cpu.vector_bytes // element_bytes(op)
+    annotate(op, lanes=(along := costs.vector_loop_last(op, lanes), lanes))
+    for stale in ("squares", "row_block", "column_block"):
+        op.attributes.pop(stale, None)
+    indexing, loops = op.indexing, range(len(op.indexing.domain))
+    steps = typical(indexing.vectors(indexing.reduced, along, lanes))
+    if turning := turning_loops(op):
+        op.indexing = indexing.select([*(dim for dim in loops if dim not in turning), *turning])
+        annotate(op, lanes=(loops[-1], lanes), squares=True)
+    elif suits_row_blocks(op):
+        # Each stage of a short row waits for the last. Other rows' stages can fill that time.
+        if (rows := min(BLOCK_VECTORS // max(steps, 1), BLOCKED_ROWS)) > 1:
+            annotate(op, row_block=rows)
+    elif suits_column_blocks(op) and not _has_work_for_each_column(op):
+        vectors = ceil_div(typical(indexing.domain[along]), lanes)
+        is_contiguous = all(access.strides[along] in (0, 1) for access in indexing.accesses)
+        if is_contiguous and (_scatters(op) or (steps >= LEAST_ROWS and vectors >= LEAST_VECTORS)):
+            annotate(op, column_block=min(vectors, COLUMN_VECTORS) * lanes)
