@@ -2,7 +2,12 @@
 
 import importlib
 import importlib.util
+import os
 from typing import TYPE_CHECKING
+
+# A rank may fail long before it joins the others, as when its host lacks the data.
+if "PMI_FD" in os.environ:
+    importlib.import_module("fluid.runtime.ending").end_job_on_early_exception()
 
 if TYPE_CHECKING:
     from fluid.distributed import all_reduce as all_reduce

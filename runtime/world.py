@@ -13,8 +13,6 @@ import hashlib
 import json
 import math
 import os
-import sys
-import time
 from collections.abc import Sequence
 from itertools import accumulate, zip_longest
 from pathlib import Path
@@ -26,6 +24,7 @@ from fluid.dialect.errors import ArgumentError, DistributedError, IndexRangeErro
 from fluid.dialect.spec import F32, F64, I32, I64, Array
 from fluid.runtime import mpiexec
 from fluid.runtime.cache import Entry
+from fluid.runtime.ending import end_job, end_job_on_exception, watching_the_start
 from fluid.runtime.native import interface, load_for_good, runtime_library
 from fluid.runtime.storage import LOCK
 from fluid.runtime.toolchain import build_library, c_compiler
@@ -35,8 +34,6 @@ TIMEOUT_SECONDS = 1800
 _DTYPES = (F32, F64, I32, I64)
 # MPI counts in a C int.
 _CHUNK_BYTES = 1 << 30
-# The launcher drops what it has not yet passed on when a rank aborts.
-_FLUSH_SECONDS = 0.2
 _LEAVING = "its script has ended"
 
 
@@ -44,7 +41,7 @@ def _digest(activity: Sequence[str]) -> int:
     return int.from_bytes(hashlib.sha256(json.dumps(activity).encode()).digest()[:8])
 
 
-def _patience() -> int:
+def _timeout() -> float:
     text = os.environ.get("FLUID_RANK_TIMEOUT", "").strip() or str(TIMEOUT_SECONDS)
     try:
         seconds = float(text)
@@ -52,7 +49,7 @@ def _patience() -> int:
         seconds = math.nan
     if not 0 <= seconds < 1e9:
         raise ArgumentError(f"FLUID_RANK_TIMEOUT must be a number of seconds, not {text!r}")
-    return math.ceil(seconds * 1e9)
+    return seconds
 
 
 def _library() -> Entry:
@@ -80,11 +77,12 @@ class World:
     """An *activity* is lines of text that say what a rank is about to do with the others."""
 
     def __init__(self, mpi: Any) -> None:
-        self._mpi, self._process = mpi, os.getpid()
+        self._mpi = mpi
         self.rank: int = mpi.COMM_WORLD.rank
         self.size: int = mpi.COMM_WORLD.size
         self._failure = ""
-        self._usual_hook, sys.excepthook = sys.excepthook, self._abort_on_exception
+        self._has_left = False
+        end_job_on_exception(self.rank)
         # Apart from each other, and from whatever else the script does with MPI.
         self._roll_calls, self._payloads = mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
         ffi: Any = interface("exchange.h")
@@ -100,8 +98,10 @@ class World:
         self._state: Any = ffi.new("fluid_world *", [*functions, *handles])
         self._state.in_place, self._state.byte = int(mpi.IN_PLACE), mpi.BYTE.handle
         self._state.types, self._state.size = types, self.size
-        self._state.patience, self._state.answers = _patience(), self._answers
+        self._state.patience, self._state.answers = math.ceil(_timeout() * 1e9), self._answers
         atexit.register(self._leave)
+        # A script may finalise MPI itself, which first deletes this attribute.
+        mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=self._leave), True)
         os.register_at_fork(after_in_child=self._disown)
 
     @property
@@ -181,32 +181,19 @@ class World:
         raise DistributedError(reason) from None
 
     def _disown(self) -> None:
+        self._has_left = True
         self._failure = "a forked process is no rank, and cannot exchange with the others"
         self._state.fault = self._native.FLUID_ABANDONED
 
-    def _abort_on_exception(self, *raised: Any) -> None:
-        self._usual_hook(*raised)
-        if os.getpid() == self._process:
-            self._abort(f"rank {self.rank} raised {raised[0].__name__}: {raised[1]}")
-
-    def _leave(self) -> None:
-        if os.getpid() != self._process or self._mpi.Is_finalized():
+    def _leave(self, *_: object) -> None:
+        if self._has_left:
             return
         # Another rank may have much left to do alone.
-        self._state.patience = 0
+        self._has_left, self._state.patience = True, 0
         try:
             self.agree(_LEAVING)
         except DistributedError as error:
-            self._abort(str(error))
-
-    def _abort(self, reason: str) -> None:
-        try:
-            sys.stderr.write(f"fluid: ending the job: {reason}\n")
-            sys.stderr.flush()
-            sys.stdout.flush()
-            time.sleep(_FLUSH_SECONDS)
-        finally:
-            self._mpi.COMM_WORLD.Abort(1)
+            end_job(str(error))
 
 
 class Host:
@@ -245,7 +232,8 @@ def world() -> World | None:
     if mpiexec.launched_rank() is None:
         return None
     try:
-        from mpi4py import MPI
+        with watching_the_start(mpiexec.local_ranks(), _timeout()):
+            from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise DistributedError(
             f"this process is a rank of an MPI job, but cannot load mpi4py: {error}. "

@@ -92,8 +92,9 @@ def test_cuda(is_cuda_aware, emulator, tmp_path):
 @pytest.mark.parametrize(
     ("mishap", "message"),
     [
-        ("raise KeyError('lost')", "rank 1 raised KeyError: 'lost'"),
+        ("raise KeyError('lost')", "rank 1 raised KeyError('lost')"),
         ("sys.exit()", "rank 1 has exited, while rank 0 goes on to [a step of SGD]"),
+        ("sys.modules['mpi4py.MPI'].Finalize()", "rank 1 has exited"),
         ("os.kill(os.getpid(), 9)", "Killed (signal 9)"),
         ("opt.lr = 0.2", "the learning rate differs from that of another rank"),
         ("distributed.barrier()", "rank 0 has [a step of SGD] where rank 1 has [barrier]"),
@@ -115,6 +116,16 @@ distributed.save_checkpoint(path, model, opt, {{"step": 2}})
     assert message in fails(2, training(script))
     model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
     assert fluid.load_checkpoint(path, model) == {"step": 1}
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [("raise KeyError('data')", "rank 1 raised KeyError('data')"), ("sys.exit()", "has exited before")],
+)
+def test_a_rank_that_never_joins_ends_the_job(mishap, message):
+    script = f"if os.environ['PMI_RANK'] == '1': {mishap}\ndistributed.barrier()"
+    assert message in fails(2, script)
 
 
 @needs_mpi
