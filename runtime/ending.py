@@ -1,6 +1,6 @@
 """Ending an MPI job when one rank fails, so that the others do not wait for it.
 
-MPICH's launcher lets a rank exit unnoticed until that rank has started MPI, and the others then
+A launcher may let a rank exit unnoticed until that rank has started MPI, and the others then
 wait in MPI_Init for ever. So this works before MPI has started, too.
 """
 
@@ -19,7 +19,8 @@ from typing import Any, NoReturn
 # The launcher drops what it has not yet passed on when a rank aborts.
 _FLUSH_SECONDS = 0.2
 _WATCH_SECONDS = 1.0
-_LAUNCHER = "hydra_pmi_proxy"
+# What starts the ranks of a host, in MPICH and in Open MPI.
+_LAUNCHERS = ("hydra_pmi_proxy", "prterun", "prted")
 
 
 def end_job(reason: str, process: int = 0) -> NoReturn:
@@ -78,7 +79,7 @@ def _ranks_alive(rank: int) -> int | None:
             state, parent, *_ = rest.split()
             if state != "Z":
                 names[int(path.parent.name)], parents[int(path.parent.name)] = name, int(parent)
-    while rank in parents and names[rank] != _LAUNCHER:
+    while rank in parents and names[rank] not in _LAUNCHERS:
         rank = parents[rank]
     return list(parents.values()).count(rank) if rank in parents else None
 
