@@ -15,7 +15,7 @@ from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import optimizers as ops
 from fluid.dialect.spec import Array
-from fluid.parameter import Buffer, Parameter, load, unique_name
+from fluid.parameter import Buffer, Parameter, assign_all, load, unique_name
 from fluid.recorder import RECORDER
 from fluid.tensors import Tensor, TensorLike, tensor
 from fluid.watched import Watched
@@ -215,9 +215,8 @@ class Optimizer(Watched):
         if not self._accumulates:
             raise ArgumentError("accumulate needs an optimizer that was made with accumulates=True")
         given = self._by_parameter(grads)
-        for p, total in {p: self._accumulated(p) + g for p, g in given.items()}.items():
-            self.state[p][_SUM].assign(total)
-            self.state[p][_HAS_SUM].assign(True)
+        sums = [(self.state[p][_SUM], self._accumulated(p) + g) for p, g in given.items()]
+        assign_all([*sums, *((self.state[p][_HAS_SUM], True) for p in given)])
 
     def apply_accumulated(self) -> None:
         """One step by the gradients that `accumulate` has kept."""
@@ -242,8 +241,7 @@ class Optimizer(Watched):
                     changes.append(
                         (old, new if p in given else functions.where(flags[p], new, old))
                     )
-        for variable, value in changes:
-            variable.assign(value)
+        assign_all(changes)
 
     def _by_parameter(self, grads: Iterable[TensorLike | None]) -> dict[Parameter, Tensor]:
         """The gradients that there are, for the parameters that are not frozen."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from fluid import hints
 from fluid.arrays import as_array
 from fluid.dialect.errors import ArgumentError
+from fluid.interrupts import complete
 from fluid.recorder import RECORDER
 from fluid.runtime.storage import Storage
 from fluid.tape import Node, Step
@@ -152,6 +153,16 @@ class Buffer(Parameter):
         return functools.partial(type(self), persistent=self.persistent), (self.numpy(), self.name)
 
 
+def assign_all(changes: Sequence[tuple[Parameter, TensorLike]]) -> None:
+    """All or none, even under Ctrl-C. No new value may be one of the variables."""
+
+    def assign() -> None:
+        for variable, value in changes:
+            variable.assign(value)
+
+    complete(assign)
+
+
 def load(own: Mapping[str, Parameter], state: Mapping[str, Any], strict: bool = True) -> None:
     """Sets parameters by name. It checks every name and shape before it changes anything."""
     missing, extra = sorted(own.keys() - state.keys()), sorted(state.keys() - own.keys())
@@ -163,5 +174,4 @@ def load(own: Mapping[str, Parameter], state: Mapping[str, Any], strict: bool = 
             raise ArgumentError(
                 f"{name}: expected {own[name].spec}, but found shape {list(array.shape)}"
             )
-    for name, array in arrays.items():
-        own[name].assign(array)
+    assign_all([(own[name], array) for name, array in arrays.items()])
