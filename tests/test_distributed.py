@@ -121,7 +121,10 @@ distributed.save_checkpoint(path, model, opt, {{"step": 2}})
 @needs_mpi
 @pytest.mark.parametrize(
     ("mishap", "message"),
-    [("raise KeyError('data')", "rank 1 raised KeyError('data')"), ("sys.exit()", "has exited before")],
+    [
+        ("raise KeyError('data')", "rank 1 raised KeyError('data')"),
+        ("sys.exit()", "has exited before"),
+    ],
 )
 def test_a_rank_that_never_joins_ends_the_job(mishap, message):
     script = f"if os.environ['PMI_RANK'] == '1': {mishap}\ndistributed.barrier()"
