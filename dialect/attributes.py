@@ -78,10 +78,10 @@ def _real(attribute: Attribute) -> float:
 
 
 def _str(attribute: Attribute) -> str:
+    if isinstance(attribute, b.StringAttr):
+        return attribute.data
     # xDSL prints what is not ASCII as escapes, and reads those back as bytes.
-    if isinstance(attribute, b.BytesAttr):
-        return attribute.data.decode(errors="replace")
-    return str(_expect(attribute, b.StringAttr, "a string").data)
+    return str(_expect(attribute, b.BytesAttr, "a string").data.decode(errors="replace"))
 
 
 def _dim(attribute: Attribute) -> Dim:
@@ -123,21 +123,29 @@ READERS: dict[str, Callable[[Attribute], Any]] = {
 }
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
+def _shared_attribute(value: int | str | tuple[int, ...]) -> Attribute:
+    """xDSL verifies each new attribute, and passes note the same few on op after op."""
+    if isinstance(value, tuple):
+        return b.DenseArrayBase.from_list(b.i64, value)
+    if isinstance(value, str):
+        return b.StringAttr(value)
+    return b.IntegerAttr.from_bool(value) if isinstance(value, bool) else b.IntegerAttr(value, b.i64)
+
+
 def to_attribute(value: Any) -> Attribute:
     match value:
-        case bool():
-            return b.IntegerAttr.from_bool(value)
         case int() if -(1 << 63) <= value < 1 << 63:
-            return b.IntegerAttr(value, b.i64)
+            return _shared_attribute(value)
         case int() | float():
             return b.FloatAttr(float(value), b.f64)
         case str() | Size():
-            return b.StringAttr(str(value))
+            return _shared_attribute(str(value))
         case Dense(spec, data):
             stored = (-value.array.astype(np.int8)).tobytes() if spec.dtype == BOOL else data
             return b.DenseIntOrFPElementsAttr(tensor_type(spec), b.BytesAttr(stored))
         case tuple() | list() if all(isinstance(item, int) for item in value):
-            return b.DenseArrayBase.from_list(b.i64, value)
+            return _shared_attribute(tuple(value))
         case tuple() | list():
             return b.ArrayAttr([to_attribute(item) for item in value])
     element: Attribute = ELEMENT_TYPES[value]

@@ -65,7 +65,7 @@ class Definition:
 
     def results(self, *operands: Operand, **settings: Any) -> tuple[Value, ...]:
         """Applies the op. A Python number takes the element type of the last tensor operand."""
-        model = next(x for x in reversed(operands) if isinstance(x, Value))
+        model = [x for x in operands if isinstance(x, Value)][-1]
         values = [x if isinstance(x, Value) else model.full(x) for x in operands]
         return model.apply(self, values, settings)
 
@@ -99,13 +99,17 @@ class Definition:
             assume(condition)
         return specs
 
+    @np.errstate(all="ignore")
     def evaluate(self, arrays: Sequence[Array], settings: Settings) -> tuple[Array, ...]:
         """The op's meaning, for operands that `infer` accepts."""
-        if self.numpy is None:
-            results = self.run_rule([_Computed(array) for array in arrays], settings)
-            return tuple(result.array for result in results)
-        with np.errstate(all="ignore"):
-            return (np.asarray(self.numpy(*arrays, **{**self.defaults, **settings})),)
+        return _evaluate(self, arrays, settings)
+
+
+def _evaluate(op: Definition, arrays: Sequence[Array], settings: Settings) -> tuple[Array, ...]:
+    if op.numpy is None:
+        results = op.run_rule([_Computed(array) for array in arrays], settings)
+        return tuple(result.array for result in results)
+    return (np.asarray(op.numpy(*arrays, **{**op.defaults, **settings})),)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -226,4 +230,4 @@ class _Computed(Value):
     def apply(
         self, op: Definition, operands: Sequence[_Computed], settings: Settings
     ) -> tuple[Value, ...]:
-        return tuple(map(_Computed, op.evaluate([x.array for x in operands], settings)))
+        return tuple(map(_Computed, _evaluate(op, [x.array for x in operands], settings)))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar, cast
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -17,6 +18,8 @@ from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_s
 from fluid.dialect.errors import ArgumentError, ProgramError
 from fluid.dialect.sizes import Size
 from fluid.dialect.spec import Spec
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -51,8 +54,10 @@ def _pairs(attribute: Attribute) -> Iterator[tuple[str, int]]:
         yield READERS["str"](pair.data[0]), READERS["int"](pair.data[1])
 
 
-def _is_constant(notes: Mapping[str, Attribute]) -> bool:
-    return "fluid.constant" in notes and bool(READERS["bool"](notes["fluid.constant"]))
+def _noted(notes: Mapping[str, Attribute], key: str, kind: type[T]) -> T:
+    """An absent note is empty, zero or false."""
+    note = notes.get(f"fluid.{key}")
+    return kind() if note is None else cast(T, READERS[kind.__name__](note))
 
 
 def _dictionaries(
@@ -84,10 +89,10 @@ class Signature:
             named[name] = Persistable(
                 name,
                 value,
-                keeps=tuple(READERS["str"](notes.get("fluid.keeps", to_attribute(""))).split()),
-                panel=READERS["int"](notes.get("fluid.panel", to_attribute(0))),
-                members=dict(_pairs(notes.get("fluid.members", ArrayAttr([])))),
-                is_constant=_is_constant(notes),
+                keeps=tuple(_noted(notes, "keeps", str).split()),
+                panel=_noted(notes, "panel", int),
+                members=dict(_pairs(notes["fluid.members"])) if "fluid.members" in notes else {},
+                is_constant=_noted(notes, "constant", bool),
             )
         results = self.terminator.operands
         for value, notes in zip(
@@ -148,7 +153,7 @@ def is_constant_argument(argument: BlockArgument) -> bool:
     function = argument.block.parent_op()
     listed = function.arg_attrs.data if isinstance(function, FuncOp) and function.arg_attrs else ()
     notes = listed[argument.index].data if argument.index < len(listed) else {}
-    return "fluid.persistable" in notes and _is_constant(notes)
+    return "fluid.persistable" in notes and _noted(notes, "constant", bool)
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:

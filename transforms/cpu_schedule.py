@@ -152,12 +152,12 @@ def schedule(
             by_slot[slots.slot[fill]].append(fill)
         slots.place(op, needs)
         by_slot[slots.slot[op]].append(op)
-    phase, was_parallel = first - 1, True
+    phase, was_parallel, in_strips = first - 1, True, set(slots.strips.values())
     for slot in sorted(by_slot):
         kernels = [op for op in by_slot[slot] if isinstance(op, KernelOp)]
         surplus = sum(map(_cycles, kernels)) - PARALLEL_CYCLES * _FRACTION
-        is_parallel = slot in slots.strips.values() or (slot % 2 == 1 and not surely(-surplus - 1))
-        if is_parallel and isinstance(surplus, Size) and slot not in slots.strips.values():
+        is_parallel = slot in in_strips or (slot % 2 == 1 and not surely(-surplus - 1))
+        if is_parallel and isinstance(surplus, Size) and slot not in in_strips:
             annotate(kernels[0], parallel_if=surplus)
         phase += is_parallel or was_parallel
         was_parallel = is_parallel

@@ -12,6 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, noted_str, value_spec
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.cpus import Cpu, cpu_named, host_cpu
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.estimates import RESERVED, tuning_for
@@ -28,6 +29,7 @@ class FunctionPass(ModulePass):
     @abstractmethod
     def run(self, function: FuncOp) -> None: ...
 
+    @collector_paused()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             if not is_planned(function):

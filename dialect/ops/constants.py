@@ -49,7 +49,8 @@ def fill_constant(*, value: Number, shape: Shape = (), dtype: DType = F32) -> Sp
 
 @fill_constant.meaning
 def _fill(*, value: float, shape: tuple[int, ...], dtype: DType) -> Array:
-    return np.broadcast_to(np.array(value, dtype), shape)
+    number = np.array(value, dtype)
+    return np.broadcast_to(number, shape) if shape else number
 
 
 @primitive

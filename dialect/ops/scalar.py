@@ -38,6 +38,8 @@ def _scalar_function(
 
     @op.meaning
     def meaning(*arrays: Array, axis: int = -1) -> Any:
+        if axis == -1:
+            return numpy(*arrays)
         shapes: list[Any] = aligned([array.shape for array in arrays], axis)
         return numpy(*map(np.reshape, arrays, shapes))
 
