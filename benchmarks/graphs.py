@@ -1,16 +1,18 @@
 """Programs of any number of ops, in several shapes: as Python, and as ONNX and Paddle files."""
 
-import json
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import helper, numpy_helper
 
 import fluid
+from benchmarks.onnx_models import serialized
 from benchmarks.workloads import Array
 from fluid import nn, optim
 
@@ -18,6 +20,8 @@ from fluid import nn, optim
 EXAMPLE = np.eye(16, dtype=np.float32)
 # The ops that tracing records for a layer of `training`, with its gradient and update.
 _OPS_IN_TRAINED_LAYER = 12
+_FUNCTIONS: dict[str, Any] = {"Add": operator.add, "MatMul": operator.matmul, "Tanh": fluid.tanh}
+_PADDLE_OPS = {"Add": "elementwise_add", "MatMul": "matmul_v2", "Tanh": "tanh"}
 
 
 @dataclass
@@ -41,11 +45,29 @@ class Graph:
         return next(reversed(self.ops))
 
     def __call__(self, x: Any) -> Any:
-        functions: dict[str, Any] = {"Add": operator.add, "MatMul": operator.matmul}
         values = {"x": x, **self.weights}
         for name, (kind, operands) in self.ops.items():
-            values[name] = functions.get(kind, fluid.tanh)(*map(values.get, operands))
+            values[name] = _FUNCTIONS[kind](*map(values.get, operands))
         return values[self.result]
+
+    def save_onnx(self, folder: Path) -> Path:
+        nodes = [helper.make_node(kind, ins, [name]) for name, (kind, ins) in self.ops.items()]
+        weights = [numpy_helper.from_array(array, name) for name, array in self.weights.items()]
+        shape = list(EXAMPLE.shape)
+        nodes[-1].output[0] = "y"
+        (path := folder / "model.onnx").write_bytes(serialized(nodes, weights, shape, shape))
+        return path
+
+    def save_paddle(self, folder: Path) -> Path:
+        program = import_module("tests.paddle_files").Program()
+        program.feed("x", EXAMPLE.shape)
+        for name, array in self.weights.items():
+            program.weight(name, array)
+        for name, (kind, operands) in self.ops.items():
+            slots = dict(zip("XY", operands, strict=False))
+            program.op(_PADDLE_OPS[kind], {"Out": program.declare(name, EXAMPLE.shape)}, **slots)
+        program.save(path := folder / "model.pdmodel", self.result, weights="model.pdiparams")
+        return path
 
 
 def chain(ops: int) -> Graph:

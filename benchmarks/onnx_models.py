@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from benchmarks.workloads import Increment, Mlp
 
 
-def _serialized(
+def serialized(
     nodes: Sequence[NodeProto], weights: Sequence[TensorProto], x: list[int], y: list[int]
 ) -> bytes:
     """A graph from `x` to `y`, which have these shapes."""
@@ -25,7 +25,7 @@ def _serialized(
 def increment_model(workload: Increment) -> bytes:
     one = helper.make_tensor("one", TensorProto.FLOAT, [], [1])
     add = helper.make_node("Add", ["x", "one"], ["y"])
-    return _serialized([add], [one], [workload.size], [workload.size])
+    return serialized([add], [one], [workload.size], [workload.size])
 
 
 def policy_model(widths: tuple[int, ...]) -> bytes:
@@ -40,4 +40,4 @@ def policy_model(widths: tuple[int, ...]) -> bytes:
         nodes.append(helper.make_node("Gemm", operands, [affine]))
         if after != "y":
             nodes.append(helper.make_node("Tanh", [affine], [after]))
-    return _serialized(nodes, weights, [1, widths[0]], [1, widths[-1]])
+    return serialized(nodes, weights, [1, widths[0]], [1, widths[-1]])

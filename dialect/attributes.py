@@ -130,7 +130,9 @@ def _shared_attribute(value: int | str | tuple[int, ...]) -> Attribute:
         return b.DenseArrayBase.from_list(b.i64, value)
     if isinstance(value, str):
         return b.StringAttr(value)
-    return b.IntegerAttr.from_bool(value) if isinstance(value, bool) else b.IntegerAttr(value, b.i64)
+    return (
+        b.IntegerAttr.from_bool(value) if isinstance(value, bool) else b.IntegerAttr(value, b.i64)
+    )
 
 
 def to_attribute(value: Any) -> Attribute:

@@ -6,12 +6,15 @@ import importlib.util
 import os
 import shlex
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fluid.dialect.errors import BuildError, MissingCompilerError
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _ADVICE = (
     "Install one (Debian or Ubuntu: `apt install gcc`; Fedora: `dnf install gcc`; macOS: "
@@ -75,7 +78,10 @@ def run_compiler(compiler: Sequence[str], jobs: Mapping[str, Sequence[str]], fol
                 raise BuildError(f"the compiler failed: {shown}")
 
 
-def _start(command: Sequence[str], folder: Path) -> subprocess.Popen[str]:
+def _start(command: Sequence[str], folder: Path) -> Popen[str]:
+    # A warm start runs no compiler, and this import would be a tenth of it.
+    import subprocess
+
     is_packaged_zig = tuple(command[1 : 1 + len(_ZIG_ARGUMENTS)]) == _ZIG_ARGUMENTS
     try:
         return subprocess.Popen(
