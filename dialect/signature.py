@@ -5,13 +5,13 @@ func.func @main(%x: T, %w: T {fluid.persistable = "w"}) -> (T, T {fluid.updates 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_spec
@@ -179,6 +179,18 @@ def entry_function(module: ModuleOp) -> FuncOp:
 def set_name(value: SSAValue, name: str | None) -> None:
     """xDSL's own setter drops a numeric suffix, which would turn `feed_1` into `feed`."""
     value._name = name
+
+
+def new_argument(block: Block, type: Attribute) -> BlockArgument:
+    """For `set_arguments`. It can be used before then."""
+    return BlockArgument(type, block, -1, UnknownLoc())
+
+
+def set_arguments(block: Block, arguments: Iterable[BlockArgument]) -> None:
+    """All at once, since xDSL copies them all for each one that it adds or erases."""
+    block._args = tuple(arguments)
+    for index, argument in enumerate(block.args):
+        argument.index = index
 
 
 def retype(value: SSAValue, spec: Spec) -> SSAValue:
