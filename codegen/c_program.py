@@ -9,9 +9,11 @@ from itertools import groupby, pairwise
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from fluid.codegen.c_body import c_type, position
+from fluid.codegen.c_body import Body, c_type, position
+from fluid.codegen.c_columns import Columns
 from fluid.codegen.c_contraction import Contraction
 from fluid.codegen.c_nest import Nest
+from fluid.codegen.c_squares import Squares
 from fluid.codegen.library import header, helpers_for
 from fluid.codegen.program import Program, over_strips
 from fluid.codegen.writer import Writer, identifiers, integer, total
@@ -22,6 +24,8 @@ from fluid.dialect.kernel import ContractOp, ExchangeOp, KernelOp, StartExchange
 
 # Less kernel text than this builds in about the time that another compiler takes to start.
 MIN_UNIT_CHARACTERS = 6000
+# By the note that `tile` leaves.
+_NESTS: dict[str, type[Body]] = {"squares": Squares, "column_block": Columns}
 _ADVANCE = "if (host) host->advance(host);"
 
 
@@ -110,7 +114,8 @@ class CSource(Program):
             return f"if ((status = {self.exchange(op)})) return status;"
         if not isinstance(op, KernelOp):
             return f"if (*{self.name(op.operands[0])}) return {self.checks[op] + 1};"
-        emitter = Contraction if isinstance(op, ContractOp) else Nest
+        nest = next((kind for note, kind in _NESTS.items() if note in op.attributes), Nest)
+        emitter = Contraction if isinstance(op, ContractOp) else nest
         return self.call(op, emitter, self.extra_arguments(op, following.get(op, op)))
 
     def entry(self) -> str:
