@@ -24,6 +24,7 @@ from benchmarks.sections.distributed import distributed
 from benchmarks.sections.gpu import gpu
 from benchmarks.sections.inference import inference, startup
 from benchmarks.sections.launches import launches
+from benchmarks.sections.scaling import scaling
 from benchmarks.sections.sizes import sizes
 from benchmarks.sections.training import neighbours, training
 from benchmarks.tables import output
@@ -34,7 +35,7 @@ CPU_SECTIONS = {
     section.__name__: section
     for section in (training, neighbours, around, sizes, ablation, inference, startup, bf16)
 }
-SECTIONS = CPU_SECTIONS | {section.__name__: section for section in (distributed, launches, gpu)}
+SECTIONS = CPU_SECTIONS | {each.__name__: each for each in (scaling, distributed, launches, gpu)}
 ROWS = [*(workload.name for workload in (*TRAINING, CALL_COST)), *INFERENCE]
 FILE_SECTIONS = ("inference", "startup")
 

@@ -23,6 +23,8 @@ class Engine:
 CACHED, PEER_CACHE = "cached", "BENCHMARK_PEER_CACHE"
 # The variant in which fluid's step has met other shapes.
 NAMED_SIZES = "named"
+# The variant in which it is not compiled.
+EAGER = "eager"
 
 PLAIN = dict.fromkeys(("mlp", "cnn", "gpt", "increment", "operation"), ("",))
 FILES = dict.fromkeys(("increment", "onnx", "paddle"), ("",))

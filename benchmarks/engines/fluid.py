@@ -1,9 +1,10 @@
 """fluid as a user gets it: it chooses its threads from the cores it is given."""
 
+from collections.abc import Callable
 from typing import Any
 
 import fluid
-from benchmarks.engines import NAMED_SIZES, Setup, Step
+from benchmarks.engines import EAGER, NAMED_SIZES, Setup, Step
 from benchmarks.operations import Operation
 from benchmarks.workloads import Increment, Inference, Training
 
@@ -15,6 +16,8 @@ def train(workload: Training, setup: Setup) -> Step:
     from benchmarks.engines.fluid_models import model_and_step
 
     model, function = model_and_step(workload, setup.ranks > 1)
+    if setup.variant == EAGER:
+        return _eager(function, workload)
     step = fluid.jit(function, target="cuda" if setup.on_gpu else "cpu", passes=_passes(setup))
     for earlier in workload.earlier:
         # Eager steps leave the same weights, and `step` to meet only one shape.
@@ -38,7 +41,13 @@ def infer(workload: Inference, setup: Setup) -> Step:
     )
 
 
+def _eager(function: Callable[..., Any], workload: Training | Increment) -> Step:
+    return Step(lambda *arrays: function(*map(fluid.tensor, arrays)).numpy(), workload.inputs())
+
+
 def increment(workload: Increment, setup: Setup) -> Step:
+    if setup.variant == EAGER:
+        return _eager(lambda x: x + 1, workload)
     return Step(fluid.jit(lambda x: x + 1, passes=_passes(setup)), workload.inputs())
 
 
