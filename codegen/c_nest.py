@@ -214,35 +214,37 @@ class Accumulator:
         name = self.names[half]
         self.nest.out(f"{name} = {expression(self.combiner, [other, name], self.vector)};")
 
-    def add(self) -> None:
+    def widened(self, half: int) -> str:
+        """The current terms, or half of them, in the type of the running value."""
         nest = self.nest
         term = nest.value(self.reduction.operands[0])
         if nest.along in nest.reduced and nest.count != nest.lanes:
             term = f"first_lanes_{self.term}({term}, {nest.count}, {self.identity})"
-        if len(self.names) == 1:
-            self.combine(f"CONVERT({self.vector}, {term})" if self.widens else term)
-            return
+        if len(self.names) > 1:
+            return f"widen_{self.term}({term}, {half})"
+        return f"CONVERT({self.vector}, {term})" if self.widens else term
+
+    def narrowed(self, halves: Sequence[str]) -> str:
+        result = self.nest.type(self.reduction.results[0])
+        if len(halves) > 1:
+            return f"join_{result}({', '.join(halves)})"
+        return halves[0] if result == self.vector else f"CONVERT({result}, {halves[0]})"
+
+    def add(self) -> None:
         # A short loop leaves the upper lanes empty.
-        for half in range(1 + (highest(nest.op.indexing.domain[nest.along]) > self.vector.lanes)):
-            self.combine(f"widen_{self.term}({term}, {half})", half)
+        is_long = highest(self.nest.op.indexing.domain[self.nest.along]) > self.vector.lanes
+        for half in range(len(self.names) if is_long else 1):
+            self.combine(self.widened(half), half)
 
     def finish(self) -> None:
-        nest, (low, *high), result = (
-            self.nest,
-            self.names,
-            self.nest.type(self.reduction.results[0]),
-        )
-        if nest.along in nest.reduced:
+        nest, (low, *high), (result,) = self.nest, self.names, self.reduction.results
+        is_across_lanes = nest.along in nest.reduced
+        if is_across_lanes:
             extent = highest(nest.op.indexing.domain[nest.along])
             if high and extent > self.vector.lanes:
                 self.combine(high[0])
             for bit in range((min(self.vector.lanes, extent) - 1).bit_length()):
                 self.combine(f"exchange_{self.vector}({low}, {bit})")
         nest.combine_shares(self)
-        if high and nest.along in nest.reduced:
-            text = f"splat_{result}({low}[0])"
-        elif high:
-            text = f"join_{result}({low}, {high[0]})"
-        else:
-            text = low if result == self.vector else f"CONVERT({result}, {low})"
-        nest.define(self.reduction.results[0], text)
+        spread = f"splat_{nest.type(result)}({low}[0])"
+        nest.define(result, spread if high and is_across_lanes else self.narrowed(self.names))

@@ -13,6 +13,7 @@ from fluid.codegen.c_body import Body, c_type, position
 from fluid.codegen.c_columns import Columns
 from fluid.codegen.c_contraction import Contraction
 from fluid.codegen.c_nest import Nest
+from fluid.codegen.c_scan import Scan
 from fluid.codegen.c_squares import Squares
 from fluid.codegen.library import header, helpers_for
 from fluid.codegen.program import Program, over_strips
@@ -25,7 +26,7 @@ from fluid.dialect.kernel import ContractOp, ExchangeOp, KernelOp, StartExchange
 # Less kernel text than this builds in about the time that another compiler takes to start.
 MIN_UNIT_CHARACTERS = 6000
 # By the note that `tile` leaves.
-_NESTS: dict[str, type[Body]] = {"squares": Squares, "column_block": Columns}
+_NESTS: dict[str, type[Body]] = {"running": Scan, "squares": Squares, "column_block": Columns}
 _ADVANCE = "if (host) host->advance(host);"
 
 

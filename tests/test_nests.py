@@ -18,6 +18,8 @@ def walks(x, y, counts, rows):
         *(both, both.T * 2, counts.T, (x > 0).T, x.T.astype("f8") + y),
         *(nn.softmax(x, 1), nn.softmax(x, 0), (x * x).sum(0), x.max(0) - x.min(0), counts.sum(0)),
         fluid.grad((nn.embedding(rows, table) * x).sum(), [table])[0],
+        *(x.cumsum(0), x.cumsum(1), counts.cumsum(1), fluid.grad((x.cumsum(1) * x).sum(), [x])[0]),
+        *(x[:, ::-1] + 1, counts[:, ::2], (x > 0)[:, ::2], y.astype("f8")[::-1].cumsum(0)),
     )
 
 
@@ -33,6 +35,8 @@ def test_against_numpy(cpu, monkeypatch):
             *(x + y.T, (x.T + y) * 2, counts.T, (x > 0).T, wide.T + y),
             *(powers / powers.sum(axis, keepdims=True) for axis in (1, 0)),
             *((wide * wide).sum(0), np.ptp(x, 0), counts.sum(0), np.eye(7)[rows].T @ wide),
+            *(wide.cumsum(0), wide.cumsum(1), counts.cumsum(1), wide.sum(1, keepdims=True) + wide),
+            *(x[:, ::-1] + 1, counts[:, ::2], (x > 0)[:, ::2], y[::-1].cumsum(0, float)),
         )
         for found, wanted in zip(compiled(x, y, counts, rows), expected, strict=True):
             np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)

@@ -68,7 +68,9 @@ def nest_cycles(op: KernelOp, indexing: Indexing, along: int, lanes: int) -> flo
     indexing = estimated(indexing)
     extent = fixed(indexing.domain[along])
     steps = fixed(indexing.vectors(range(len(indexing.domain)), along, lanes))
-    memory = sum(1 if a.strides[along] in (0, 1) else min(lanes, extent) for a in indexing.accesses)
+    memory = sum(
+        1 if a.strides[along] in (-1, 0, 1) else min(lanes, extent) for a in indexing.accesses
+    )
     reductions = sum(isinstance(inner, ReduceOp) for inner in op.body.ops)
     rows = fixed(indexing.points(indexing.kept)) if along in indexing.reduced else 0
     return steps * (memory + _body_cycles(op)) + rows * reductions * _ACROSS_LANES

@@ -12,8 +12,9 @@ from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import Builder, Built, FluidOp
 from fluid.dialect.ops.constants import constant
+from fluid.dialect.ops.scans import cumsum
 from fluid.dialect.syntax import blaming
-from fluid.transforms.function_pass import FunctionPass
+from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.rules import replace_op
 
 
@@ -39,8 +40,12 @@ class Decompose(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         pending = list(function.body.block.ops)[::-1]
+        # A CPU does it in one pass. A GPU needs the independent additions that define it.
+        kept = cumsum if Machine.of(function).cpu else None
         while pending:
             op = pending.pop()
+            if isinstance(op, FluidOp) and op.definition is kept:
+                continue
             builder = Builder(op)
             if isinstance(op, FluidOp) and self.selects(op.definition) and op.parent:
                 replace_op(op, decomposition(op, builder(op.results[0])), builder)

@@ -42,7 +42,7 @@ class Group:
         self.width = element_bytes(op) if isinstance(op, KernelOp) else 0
         self.is_fusible = (
             isinstance(op, KernelOp)
-            and op.attributes.keys().isdisjoint(("library", "strip", "unfilled"))
+            and op.attributes.keys().isdisjoint(("library", "strip", "unfilled", "running"))
             and not any(a.panels for a in indexing.accesses[op.factors :])
         )
 

@@ -30,10 +30,19 @@ from fluid.dialect.kernel import (
     TableOp,
 )
 from fluid.dialect.operation import FluidOp, producer
-from fluid.dialect.ops import collectives, constants, gathering, linear, reductions, scalar, views
+from fluid.dialect.ops import (
+    collectives,
+    constants,
+    gathering,
+    linear,
+    reductions,
+    scalar,
+    scans,
+    views,
+)
 from fluid.dialect.signature import Signature, retype, set_name
 from fluid.dialect.sizes import Dim, Shape
-from fluid.dialect.spec import Spec, axis_index
+from fluid.dialect.spec import Spec, axis_index, with_dim
 from fluid.dialect.syntax import blaming
 from fluid.transforms.decompose import Decompose
 from fluid.transforms.function_pass import FunctionPass
@@ -126,6 +135,27 @@ def _reduction(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     return result.through(
         result.access.select([None if a in axes else next(kept) for a in range(len(shape))])
     )
+
+
+def _cumsum(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
+    """A sum that is stored at each of its steps."""
+    view, axis = lowering.view(op.operands[0]), axis_index(op.settings["axis"], len(spec.shape))
+    if (length := spec.shape[axis]) == 1:
+        return view
+
+    def in_turn(access: Access) -> Access:
+        if not op.settings["reverse"]:
+            return access
+        step = access.strides[axis]
+        strides = with_dim(access.strides, axis, -step)
+        return access._replace(strides=strides, offset=access.offset + step * (length - 1))
+
+    layout, add = Access.in_order(spec.shape, memory_order([view])), f"arith.add{spec.dtype.kind}"
+    terms, write = view.through(in_turn(view.access)), in_turn(layout)
+    sums = lowering.nest(spec, spec.shape, [terms], write=write, reduced=(axis,), combiner=add)
+    assert isinstance(sums.buffer.owner, KernelOp)
+    annotate(sums.buffer.owner, running=True)
+    return sums.through(layout)
 
 
 def _indexed(kind: type[Operation]) -> Body:
@@ -252,6 +282,7 @@ _LOWERINGS: dict[Definition, Callable[[Lowering, FluidOp, Spec], View]] = {
     views.innermost: _innermost,
     linear.matmul: lower_matmul,
     linear.contract: lower_contract,
+    scans.cumsum: _cumsum,
     gathering.take_along_axis: _take,
     gathering.scatter_in_order: _scatter,
 }

@@ -50,6 +50,8 @@ def suits_row_blocks(op: KernelOp) -> bool:
 
 def suits_column_blocks(op: KernelOp) -> bool:
     """Whether it goes over its rows only once, with vectors across them."""
+    if "running" in op.attributes:
+        return True
     is_across = noted_ints(op, "lanes")[:1] == op.indexing.kept[-1:]
     return is_across and isinstance(op, NestOp) and _sweeps(op) == 1
 
@@ -73,7 +75,9 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
         op.attributes.pop(stale, None)
     indexing, loops = op.indexing, range(len(op.indexing.domain))
     steps = typical(indexing.vectors(indexing.reduced, along, lanes))
-    if turning := turning_loops(op):
+    if "running" in op.attributes:
+        annotate(op, column_block=COLUMN_VECTORS * lanes)
+    elif turning := turning_loops(op):
         op.indexing = indexing.select([*(dim for dim in loops if dim not in turning), *turning])
         annotate(op, lanes=(loops[-1], lanes), squares=True)
     elif suits_row_blocks(op):

@@ -14,7 +14,7 @@ from xdsl.ir import Operation
 from fluid.dialect.attributes import READERS, noted_int, noted_ints, noted_str
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.gpu import BLOCK_THREADS
-from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
+from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, ReduceOp
 from fluid.dialect.syntax import blaming
 from fluid.transforms.function_pass import Machine, is_planned
 from fluid.transforms.nest_tiles import suits_column_blocks, suits_row_blocks, turning_loops
@@ -48,6 +48,12 @@ def _check_tiles(op: KernelOp, is_gpu: bool) -> None:
         raise ArgumentError(f"{op.name}: `sharers` must be a power of two, at most {BLOCK_THREADS}")
 
 
+def _is_running_sum(op: KernelOp) -> bool:
+    sums = [noted_str(inner, "by") for inner in op.body.ops if isinstance(inner, ReduceOp)]
+    is_sum = sums in (["arith.addf"], ["arith.addi"]) and isinstance(op.yielded[0].owner, ReduceOp)
+    return is_sum and len(op.indexing.reduced) == len(op.results) == 1
+
+
 def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
     if is_scheduled:
         _check_tiles(op, is_gpu)
@@ -64,6 +70,8 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
         is_gpu or not suits_column_blocks(op) or width % noted_ints(op, "lanes")[-1]
     ):
         raise ArgumentError(f"{op.name}: `column_block` is whole vectors across rows, on a CPU")
+    if "running" in op.attributes and (is_gpu or not _is_running_sum(op)):
+        raise ArgumentError(f"{op.name}: `running` is for a sum along one loop, on a CPU")
     if "row_block" in op.attributes and (is_gpu or not suits_row_blocks(op)):
         raise ArgumentError(f"{op.name}: `row_block` is for stages over rows, on a CPU")
     if "inplace" in op.attributes:

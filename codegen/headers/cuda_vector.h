@@ -10,6 +10,10 @@ INLINE $v gather_$v(const $s *p, int64_t stride, int64_t count) {
     return $v{$each{# < count ? p[# * stride] : ($s)0}};
 }
 
+INLINE void scatter_$v($s *p, int64_t stride, $v x, int64_t count) {
+    UNROLL for (int i = 0; i < $lanes; i++) if (i < count) p[i * stride] = x[i];
+}
+
 INLINE $v load_part_$v(const $s *p, int64_t count) {
     return count >= $lanes ? load_$v(p) : gather_$v(p, 1, count);
 }

@@ -15,13 +15,20 @@ INLINE void store_part_$v($s *p, $v x, int64_t count) {
     memcpy(p, &x, least(count, $lanes) * sizeof *p);
 }
 
+// Strides of -1 and 2 come from reversing and from halving, and need only a shuffle.
 INLINE $v gather_$v(const $s *p, int64_t stride, int64_t count) {
+    if (stride == -1 && count >= $lanes) return reversed_$v(load_$v(p - ($lanes - 1)));
+    if (stride == 2 && count >= $lanes)
+        return SHUFFLE($u, load_$v(p), load_$v(p + $lanes - 1), $each{2 * # + (2 * # >= $lanes)});
     return ($v){$each{# < count ? p[# * stride] : 0}};
 }
 
 INLINE void scatter_$v($s *p, int64_t stride, $v x, int64_t count) {
-    UNROLL for (int i = 0; i < $lanes; i++) if (i < count) p[i * stride] = x[i];
+    if (stride == -1 && count >= $lanes) store_$v(p - ($lanes - 1), reversed_$v(x));
+    else UNROLL for (int i = 0; i < $lanes; i++) if (i < count) p[i * stride] = x[i];
 }
+
+INLINE $v reversed_$v($v x) { return SHUFFLE($u, x, x, $each{$lanes - 1 - #}); }
 
 INLINE $v gather_sections_$v(const $s *p, const int64_t *ends, int64_t sections, int64_t first,
                              int64_t stride) {
@@ -45,6 +52,18 @@ INLINE $v exchange_$v($v x, int bit) {
     if (bit == 2) return SHUFFLE($m, x, x, $each{(# ^ 4) % $lanes});
     return SHUFFLE($m, x, x, $each{(# ^ 8) % $lanes});
 }
+
+// Gives each lane the sum of those up to it.
+INLINE $v running_sums_$v($v x) {
+    const $v zero = {0};
+    x = add_$v(x, SHUFFLE($m, zero, x, $each{# < 1 ? 0 : $lanes + # - 1}));
+    if ($lanes > 2) x = add_$v(x, SHUFFLE($m, zero, x, $each{# < 2 ? 0 : $lanes + # - 2}));
+    if ($lanes > 4) x = add_$v(x, SHUFFLE($m, zero, x, $each{# < 4 ? 0 : $lanes + # - 4}));
+    if ($lanes > 8) x = add_$v(x, SHUFFLE($m, zero, x, $each{# < 8 ? 0 : $lanes + # - 8}));
+    return x;
+}
+
+INLINE $v add_$v($v a, $v b) { return a + b; }
 
 INLINE $wide widen_$v($v x, int high) {
     $half part;

@@ -1,0 +1,39 @@
+"""C for a nest that stores its sum at each step."""
+
+from __future__ import annotations
+
+from fluid.codegen.c_columns import Columns
+from fluid.codegen.c_nest import Accumulator, Nest
+from fluid.codegen.expressions import expression
+
+
+class Scan(Columns):
+    def emit(self) -> None:
+        if self.along in self.reduced:
+            _AlongRows(self.op, self.out).emit()
+            return
+        for _ in self.blocks():
+            accumulator = Accumulator(self, *self.reductions)
+            for _ in self.points([*self.reduced, self.along]):
+                accumulator.add()
+                accumulator.finish()
+                self.store([0])
+
+
+class _AlongRows(Nest):
+    """Each vector is summed across its lanes, and its last lane carries over to the next."""
+
+    def emit(self) -> None:
+        (reduction,) = self.reductions
+        for _ in self.points(self.op.indexing.kept):
+            carry = Accumulator(self, reduction)
+            total, vector = carry.names[0], carry.vector
+            for _ in self.points(self.reduced):
+                parts = [f"part{half}" for half in range(len(carry.names))]
+                for half, part in enumerate(parts):
+                    within = f"running_sums_{vector}({carry.widened(half)})"
+                    sums = expression(carry.combiner, [total, within], vector)
+                    self.out(f"const {vector} {part} = {sums};")
+                    self.out(f"{total} = splat_{vector}({part}[{vector.lanes - 1}]);")
+                self.define(reduction.results[0], carry.narrowed(parts))
+                self.store([0])
