@@ -6,7 +6,8 @@ enum {
     // A window is long enough for workers to wake and caches to fill. Its best call stands for it.
     WINDOW_CALLS = 16,
     WINDOW_NANOSECONDS = 500000,
-    // After this many windows alone, the threads get another try.
+    // The threads get another try after one window alone, since they may have been slow only while
+    // they woke. The wait doubles each time that they lose, up to this many windows.
     PATIENCE = 32,
     // A longer step always gains from threads, and trying it alone would cost too much.
     LONG_STEP_NANOSECONDS = 500000
@@ -14,7 +15,7 @@ enum {
 
 // Times in nanoseconds: the current window's, and the latest on one thread and on all.
 typedef struct {
-    int64_t calls, spent, best, alone, together, windows_alone;
+    int64_t calls, spent, best, alone, together, windows_alone, patience;
 } pacer;
 
 static void pace(pacer *pacing, int64_t elapsed) {
@@ -26,7 +27,8 @@ static void pace(pacer *pacing, int64_t elapsed) {
         pacing->windows_alone = pacing->alone < pacing->together ? pacing->windows_alone - 1 : 0;
     } else {
         pacing->together = pacing->best;
-        if (pacing->together > pacing->alone && pacing->together < LONG_STEP_NANOSECONDS)
-            pacing->windows_alone = PATIENCE;
+        const int has_lost = pacing->together > pacing->alone && pacing->together < LONG_STEP_NANOSECONDS;
+        const int64_t longer = pacing->patience ? 2 * pacing->patience : 1;
+        pacing->windows_alone = pacing->patience = !has_lost ? 0 : longer < PATIENCE ? longer : PATIENCE;
     }
 }

@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import subprocess
+import sys
 import textwrap
 import threading
 import tracemalloc
@@ -290,14 +291,30 @@ def test_the_runtime_imports_no_xdsl():
     assert run(script) == "[]"
 
 
+@pytest.mark.skipif(sys.platform != "linux" or available_threads() < 2, reason="needs two CPUs")
+def test_a_worker_that_leaves_the_callers_cpu_keeps_its_affinity():
+    script = """
+    (worker,) = set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    for mask in ([min(allowed)], allowed):
+        os.sched_setaffinity(worker, mask)
+        assert all((f(x) == expected).all() for _ in range(300))
+    while open(f"/proc/self/task/{worker}/stat").read().rpartition(") ")[2][0] != "S":
+        time.sleep(0.01)
+    print(os.sched_getaffinity(worker) == allowed)
+    """
+    assert run(THREADED + textwrap.dedent(script), OPENBLAS_NUM_THREADS=1) == "True"
+
+
 def test_one_thread_is_used_only_while_it_is_faster(tmp_path):
     """Drives the launcher's rule with made-up times, in microseconds."""
     (tmp_path / "pacing.c").write_text(
         '#include <stdint.h>\n#include "pacing.h"\n'
-        "int calls_alone(int64_t alone, int64_t together) {\n"
+        "int calls_alone(int64_t alone, int64_t together, int calls) {\n"
         "    static pacer pacing;\n"
         "    int count = 0;\n"
-        "    for (int call = 0; call < 10000; call++) {\n"
+        "    for (int call = 0; call < calls; call++) {\n"
         "        count += pacing.windows_alone > 0;\n"
         "        pace(&pacing, 1000 * (pacing.windows_alone ? alone : together));\n"
         "    }\n"
@@ -307,10 +324,14 @@ def test_one_thread_is_used_only_while_it_is_faster(tmp_path):
     headers = Path(native.__file__).parent
     command = ["cc", "-shared", "-fPIC", f"-I{headers}", "pacing.c", "-o", "pacing.so"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    calls_alone = ctypes.CDLL(tmp_path / "pacing.so").calls_alone
-    calls_alone.argtypes = [ctypes.c_int64] * 2
+    library = ctypes.CDLL(tmp_path / "pacing.so")
+
+    def calls_alone(alone, together, calls=10000):
+        return library.calls_alone(ctypes.c_int64(alone), ctypes.c_int64(together), calls)
+
     assert calls_alone(130, 80) == 16, "one trial"
     assert calls_alone(130, 80) == 0
+    assert calls_alone(130, 200, calls=16) + calls_alone(130, 80) == 16, "a slow moment"
     assert calls_alone(130, 200) > 9500, "the cores have moved apart"
     assert calls_alone(130, 80) <= 33 * 16, "and back"
     assert calls_alone(900, 1000) == 0, "a long step is never tried alone"
