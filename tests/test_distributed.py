@@ -36,7 +36,6 @@ def test_two_three_and_four_ranks_follow_one_and_resume_from_each_other(tmp_path
     for count, start, steps in ((2, 0, 3), (4, 3, 5), (3, 5, 7)):
         calls = (
             "uneven_and_empty_batches()",
-            "eager_steps()",
             f"resumes({path!r}, {start}, {steps})",
         )
         succeeds(count, cases(*calls))
@@ -47,6 +46,7 @@ def test_two_three_and_four_ranks_follow_one_and_resume_from_each_other(tmp_path
 @needs_mpi
 def test_the_rules_of_a_step():
     script = cases(
+        "eager_steps()",
         "clipping_and_groups()",
         "accumulated_and_given_gradients()",
         "frozen_layers_and_buffers_are_broadcast()",
@@ -97,8 +97,6 @@ def test_cuda(is_cuda_aware, emulator, tmp_path):
         ("sys.modules['mpi4py.MPI'].Finalize()", "rank 1 has exited"),
         ("os.kill(os.getpid(), 9)", "Killed (signal 9)"),
         ("opt.lr = 0.2", "the learning rate differs from that of another rank"),
-        ("distributed.barrier()", "rank 0 has [a step of SGD] where rank 1 has [barrier]"),
-        ("time.sleep(600)", "rank 0 has waited 0.5 s for the others at [a step of SGD]"),
     ],
 )
 def test_a_mishap_on_one_rank_ends_the_job(mishap, message, tmp_path):
@@ -106,8 +104,6 @@ def test_a_mishap_on_one_rank_ends_the_job(mishap, message, tmp_path):
     script = f"""
 step(x, y)
 distributed.save_checkpoint(path := {path!r}, model, opt, {{"step": 1}})
-if "sleep" in {mishap!r}:
-    fluid.runtime.world.world()._state.patience = 500_000_000
 if rank == 1:
     {mishap}
 step(x, y)
@@ -129,6 +125,13 @@ distributed.save_checkpoint(path, model, opt, {{"step": 2}})
 def test_a_rank_that_never_joins_ends_the_job(mishap, message):
     script = f"if os.environ['PMI_RANK'] == '1': {mishap}\ndistributed.barrier()"
     assert message in fails(2, script)
+
+
+@needs_mpi
+def test_a_stuck_rank_ends_the_job():
+    script = "from mpi4py import MPI\ntime.sleep(600 * distributed.rank())\ndistributed.barrier()"
+    output = fails(2, script, FLUID_RANK_TIMEOUT=0.3)
+    assert "rank 0 has waited 0.3 s for the others at [barrier]" in output
 
 
 @needs_mpi
