@@ -15,6 +15,7 @@ import numpy as np
 
 from fluid.dialect.errors import ArgumentError, FileError
 from fluid.dialect.spec import Array, Spec
+from fluid.importers.model import MISFITS
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -132,7 +133,7 @@ def reading(path: PathLike, kind: str) -> Iterator[Archive]:
         raise FileError(f"{path}: {error.strerror or error}") from None
     except ArgumentError as error:
         raise FileError(f"{path}: {error}") from None
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except MISFITS as error:
         raise FileError(f"{path}: the {kind}'s description is malformed: {error!r}") from error
 
 
@@ -141,7 +142,9 @@ def _read(path: Path, kind: str) -> Archive:
     from safetensors.numpy import load
 
     # In one piece, so that a save from another process cannot come between header and tensors.
-    data = path.read_bytes()
+    with path.open("rb") as file:
+        _check_opening(file.peek())
+        data = file.read()
     notes = _notes(_header(data), kind)
     try:
         tensors = load(data)
@@ -156,12 +159,15 @@ def _read(path: Path, kind: str) -> Archive:
     return Archive(notes["contents"], tensors)
 
 
-def _header(data: bytes) -> dict[str, Any]:
-    """The library neither gives the metadata of bytes, nor says where a file was cut short."""
+def _check_opening(data: bytes) -> None:
     if data.startswith(b"version https://git-lfs"):
         raise FileError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
     if len(data) > _LENGTH_BYTES and data[_LENGTH_BYTES] != ord("{"):
         raise FileError("this is not a safetensors file")
+
+
+def _header(data: bytes) -> dict[str, Any]:
+    """The library neither gives the metadata of bytes, nor says where a file was cut short."""
     start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
     if len(data) < start:
         raise FileError(f"the file is truncated: it ends in its header, after {len(data):,} bytes")

@@ -12,6 +12,7 @@ from fluid import archive, randomness
 from fluid.archive import PathLike
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.spec import Array, Spec, spec_of
+from fluid.interrupts import complete
 from fluid.nn.module import Module
 from fluid.optim import SGD, Adam, AdamW, Group, Optimizer, _checked
 from fluid.parameter import Buffer, Parameter
@@ -278,5 +279,5 @@ def load_checkpoint(
         if random_state:
             restoration.random_state(contents["initializer"])
         extra: dict[str, Any] = _decode(contents["extra"], tensors)
-    restoration.apply()
+    complete(restoration.apply)
     return extra

@@ -136,7 +136,7 @@ def test_cache(sh, monkeypatch, tmp_path):
         ("fluid run layer -i objects.npy", "Python objects"),
         ("fluid run layer -i other.npz", "expected arrays named x, but found p, q"),
         ("fluid run layer -i x.npy -o y.txt", "saved as .npz or .npy"),
-        ("fluid run layer -i x.npy -o absent/y.npy", "absent/y.npy: No such file"),
+        ("fluid run layer -i x.npy -o absent/y.npy", "absent/y.npy: cannot write: No such file"),
         ("fluid run pair -i x.npy -i one.npy -o y.npy", "has 2 outputs"),
         ("fluid run layer -i x.npy --target tpu", "tpu"),
         ("fluid bench layer --shape x=-1,3", "expected whole numbers"),

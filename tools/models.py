@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import textwrap
 import time
 import zipfile
@@ -15,12 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluid import compiling
+from fluid.archive import replace_file
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Array, Spec, spec_of
-from fluid.importers.files import read_model, reporting
+from fluid.importers.files import read_model
 from fluid.importers.model import Port
 from fluid.ports import converted_array, port_of, widened
 from fluid.profiling import profile, require_cpu
@@ -95,16 +97,17 @@ def _check_destination(path: Path, outputs: Mapping[str, Port]) -> None:
         raise ArgumentError(f"{path}: the model has {len(outputs)} outputs; save them as .npz")
 
 
-def _save(path: Path, outputs: Mapping[str, Array]) -> None:
-    with reporting(path), path.open("wb") as file:
-        if path.suffix.lower() == ".npy":
-            np.save(file, next(iter(outputs.values())))
-            return
+def _packed(path: Path, outputs: Mapping[str, Array]) -> bytes:
+    file = io.BytesIO()
+    if path.suffix.lower() == ".npy":
+        np.save(file, next(iter(outputs.values())))
+    else:
         # `np.savez` takes names as keywords, and so cannot save one such as `file`.
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
+    return file.getvalue()
 
 
 def run(options: argparse.Namespace) -> None:
@@ -121,7 +124,7 @@ def run(options: argparse.Namespace) -> None:
     arrays = [y.astype(widened(y.dtype)) if y.dtype.kind == "V" else y for y in listed]
     outputs = dict(zip(model.outputs, arrays, strict=True))
     if options.output:
-        _save(Path(options.output), outputs)
+        replace_file(options.output, _packed(Path(options.output), outputs))
     for name, array in outputs.items():
         print(printable(f"{name}: {spec_of(array)}\n{textwrap.indent(_summary(array), '  ')}"))
 

@@ -15,6 +15,7 @@ from fluid.compiled_program import Compiled
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.spec import Spec, spec_of
 from fluid.exporting.subjects import source_of, subject_of
+from fluid.interrupts import complete
 from fluid.jitting import Jitted
 from fluid.recorder import RECORDER
 from fluid.runtime.constants import Constant
@@ -66,8 +67,12 @@ def load_state(path: archive.PathLike, function: Jitted | Compiled | Program) ->
         for name, array in saved.items():
             if (found := spec_of(array)) != (expected := storages[name].spec):
                 raise ArgumentError(f"tensor {name!r}: expected {expected}, but found {found}")
-    with LOCK:
-        for name, array in saved.items():
-            # A NumPy array that the function captured is its owner's.
-            if not isinstance(storages[name], Borrowed):
-                storages[name].write(array)
+
+    def apply() -> None:
+        with LOCK:
+            for name, array in saved.items():
+                # A NumPy array that the function captured is its owner's.
+                if not isinstance(storages[name], Borrowed):
+                    storages[name].write(array)
+
+    complete(apply)
