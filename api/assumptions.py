@@ -29,8 +29,8 @@ from fluid.tensors import Tensor
 from fluid.watched import Watched, is_traced
 
 MISSING = object()
-# A larger array is compared only if NumPy is known to have computed something from it, or from
-# some array.
+# A larger array is compared only if the code uses it by name, or NumPy is known to have computed
+# something from some array.
 MAX_COMPARED_BYTES = 1 << 14
 
 _PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
@@ -272,8 +272,10 @@ class Assumptions(Premises):
 
         any_derived = not all(overlaps(array, self._arrays) for array in borrowed if array.size)
         examined = {id(a) for name, a in self._bindings if self._mentions.examines(name, a.ndim)}
+        used = {id(a) for name, a in self._bindings if name in self._mentions.used}
         for array in self._arrays:
-            is_unexplained = array.nbytes <= MAX_COMPARED_BYTES and not overlaps(array, borrowed)
+            is_suspect = array.nbytes <= MAX_COMPARED_BYTES or id(array) in used
+            is_unexplained = is_suspect and not overlaps(array, borrowed)
             if any_derived or is_unexplained or id(array) in examined:
                 self.conditions[
                     f"{self.constant(array)}.tobytes() == {self.constant(array.tobytes())}"

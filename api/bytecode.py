@@ -14,7 +14,8 @@ _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DI
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _BOOKKEEPING = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP")
 # Attributes of an array that read none of its elements.
-_LAYOUT = {"shape", "dtype", "ndim", "size", "T", "mT", "reshape", "transpose", "swapaxes"}
+_METADATA = {"shape", "dtype", "ndim", "size"}
+_LAYOUT = {*_METADATA, "T", "mT", "reshape", "transpose", "swapaxes"}
 _NUMPY = {"np", "numpy"}
 _NUMBER_BUILTINS = {"float", "int", "bool", "sum", "min", "max", "any", "all"}
 
@@ -31,6 +32,8 @@ class Mentions:
     # with its number of indices.
     computed: set[str] = field(default_factory=set)
     indexed: set[tuple[str, int]] = field(default_factory=set)
+    # Names that are read for more than their shape, type or length.
+    used: set[str] = field(default_factory=set)
 
     def update(self, other: Mentions) -> None:
         for kind, found in vars(self).items():
@@ -108,8 +111,12 @@ def mentions(code: CodeType) -> Mentions:
                 found.globals.add(name)
             if after[0].opname in _ATTRIBUTE_LOADS:
                 is_computed = after[0].argval not in _LAYOUT
+                is_measured = after[0].argval in _METADATA
             else:
                 is_computed = _is_numpy_call(listed[max(root - 4, 0) : root])
+                is_measured = listed[root - 1].argval == "len"
+            if not is_measured:
+                found.used.add(name)
             if is_computed:
                 found.computed.add(name)
             if count := _indices(after):

@@ -58,12 +58,14 @@ def cache_folder() -> Iterator[Path]:
 
 @functools.cache
 def _own_source() -> str:
+    """Every start reads it all, and pathlib would make that three times as slow."""
     digest = hashlib.sha256()
     for package in _COMPILER_PACKAGES:
-        root = Path(importlib.import_module(f"fluid{package}").__path__[0])
-        for path in sorted(root.rglob("*") if package else root.iterdir()):
-            if path.suffix in (".py", ".h", ".c", ".cu"):
-                digest.update(path.read_bytes())
+        for folder, below, names in os.walk(importlib.import_module(f"fluid{package}").__path__[0]):
+            below[:] = sorted(name for name in below if package and name != "__pycache__")
+            for name in sorted(name for name in names if name.endswith((".py", ".h", ".c", ".cu"))):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()
 
 

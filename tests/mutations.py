@@ -125,6 +125,9 @@ def damaged_text(text, rng):
     word = rng.choice(rng.choice([words, numbers or words]))
     alike = [other[0] for other in words if other[0][0] == word[0][0]]
     new = rng.choice(["", *map(str, rng.choices(INTEGERS, k=4)), *rng.choices(alike, k=3)])
+    if word in numbers and rng.random() < 0.5:
+        # Everywhere at once, so that the types may still agree.
+        return re.sub(rf"(?<![%\d.if-]){word[0]}(?![\d.])", str(rng.choice(INTEGERS)), text)
     return text[: word.start()] + new + text[word.end() :]
 
 
@@ -254,10 +257,10 @@ def mlir_files():
     """The programs of the lit tests, at every stage."""
     files = sorted((FIXTURES.parents[1] / "filecheck").rglob("*.mlir"))
     pieces = (piece for file in files for piece in file.read_text().split(opt.SEPARATOR))
-    texts = [re.sub(r"//.*", "", piece) for piece in pieces]
+    texts = [re.sub(r"//.*", "", piece) for piece in pieces if "error:" not in piece]
 
-    def use(path):
-        options = opt._arguments().parse_args(["--emit=c"])
+    def use(path, emit):
+        options = opt._arguments().parse_args([f"--emit={emit}"])
         opt._transform(syntax.parse(syntax.read(path), str(path)), [], options)
 
     def make(folder, rng):
@@ -266,7 +269,7 @@ def mlir_files():
             text = damaged_text(text, rng)
         data = damaged_bytes(text.encode(), rng) if rng.random() < 0.1 else text.encode()
         (path := folder / "program.mlir").write_bytes(data)
-        return partial(use, path)
+        return partial(use, path, rng.choice(["c", "c", "cuda"]))
 
     return make
 

@@ -452,3 +452,23 @@ def test_settings_as_attributes_of_the_optimizer(jit):
     assert not hasattr(opt, "momentum")
     with pytest.raises(fluid.ArgumentError, match="momentum"):
         opt.momentum = 0.5
+
+
+def test_a_number_that_a_helper_takes_from_a_large_array():
+    table, data, traces = np.ones(10_000), np.ones((10_000, 2)), []
+
+    def peak(array):
+        return float(array.max())
+
+    @fluid.jit
+    def f(x):
+        traces.append(x)
+        return x * peak(table) + (len(data) + data.shape[1])
+
+    assert_array_equal(f(X), X + 10_002)
+    table[7] = 3
+    assert_array_equal(f(X), 3 * X + 10_002)
+    # An array that is only measured is not worth comparing.
+    data[0] = 5
+    f(X)
+    assert len(traces) == 2
