@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import (
     FileLineColLoc,
     FunctionType,
     IntAttr,
+    IntegerType,
     ModuleOp,
     StringAttr,
     UnknownLoc,
@@ -32,6 +33,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Span
 
 from fluid.dialect.attributes import value_spec
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.errors import ArgumentError, ProgramError
 from fluid.dialect.kernel import KERNEL
 from fluid.dialect.limits import MAX_IMPLIED_ELEMENTS, MAX_OPS, graph_bytes, limited
@@ -39,6 +41,7 @@ from fluid.dialect.operation import fluid_dialect
 from fluid.dialect.signature import Signature, set_name
 
 MAX_NESTING = 64
+MAX_INTEGER_BITS = 1024
 # What the aliases inside an alias may add to it. Each could otherwise double the one before.
 MAX_ALIAS_GROWTH = 1 << 16
 _ALIASES = re.compile(r"[#!][\w$.-]+")
@@ -157,6 +160,12 @@ class _LocatingParser(Parser):
             self.check_tokens(own, start)
         self.expansions[name] = own
 
+    def _parse_optional_integer_or_float_type(self) -> Any:
+        """xDSL computes two to the power of a width."""
+        if isinstance(type := super()._parse_optional_integer_or_float_type(), IntegerType):
+            limited(type.bitwidth, MAX_INTEGER_BITS, "bits of an integer")
+        return type
+
     def _parse_dense_literal_type(self) -> Any:
         """xDSL writes out every element of a splat."""
         type = super()._parse_dense_literal_type()
@@ -178,6 +187,7 @@ class _LocatingParser(Parser):
             set_name(values[0], name)
 
 
+@collector_paused()
 def parse(text: str, name: str = "<text>", first_line: int = 1) -> ModuleOp:
     """Parses and verifies. Every failure is a ProgramError that opens with `file:line:col`."""
     parser = _LocatingParser(text, name, first_line)

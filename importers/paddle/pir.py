@@ -78,6 +78,10 @@ class _Reader:
             self.values[op["O"]["%"]] = ()
 
     def add(self, number: int, op: Any) -> None:
+        if unset := [operand["%"] for operand in op["I"] if operand["%"] not in self.values]:
+            raise FileError(
+                f"the graph is corrupt: op {number} reads %{unset[0]}, which is not set"
+            )
         operands = [self.values[operand["%"]] for operand in op["I"]]
         results, attributes = op["O"], _attributes(op["A"])
         match op["#"]:
