@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from fluid.codegen.expressions import expression, number
@@ -16,7 +17,7 @@ from fluid.dialect import bodies
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import dtype_of, noted_ints, value_spec
 from fluid.dialect.kernel import IotaOp, KernelOp, PickOp, PutOp, ReduceOp
-from fluid.dialect.sizes import Dim, Size, product
+from fluid.dialect.sizes import Dim, Size, least, product
 from fluid.dialect.spec import BOOL, DTYPE_NAMES, DType
 
 # Stands among a value's loops to say that it exists only once a sum is complete.
@@ -159,7 +160,12 @@ class Body(ABC):
     def reached(self, access: Access, chosen: SSAValue, lane: str = "0") -> str:
         """The position that lane `lane` of the index `chosen` picks within the access's reach."""
         length, stride = access.reach
-        picked = scaled(f"within({self.value(chosen)}[{lane}], {integer(length)})", stride)
+        position, vector = self.value(chosen), self.type(chosen)
+        # An index that is out of range fails a check elsewhere. Here it only must stay inside.
+        last = least(length - 1, np.iinfo(np.int32).max) if vector.element == "i32" else length - 1
+        limit = f"splat_{vector}({integer(last)})"
+        inside = f"maximum_{vector}(minimum_{vector}({position}, {limit}), splat_{vector}(0))"
+        picked = scaled(f"(int64_t){inside}[{lane}]", stride)
         return total(self.at(access), scaled(lane, access.strides[self.along]), picked)
 
     @contextmanager

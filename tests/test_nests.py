@@ -40,3 +40,15 @@ def test_against_numpy(cpu, monkeypatch):
         )
         for found, wanted in zip(compiled(x, y, counts, rows), expected, strict=True):
             np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)
+
+
+def test_many_rows_into_a_large_table(jit):
+    def gradient(rows, g):
+        table = fluid.zeros((5000, 20))
+        return fluid.grad((nn.embedding(rows, table) * g).sum(), [table])[0]
+
+    rng, compiled = np.random.default_rng(0), jit(gradient)
+    for count in 2000, 1500, 7:
+        rows, g = rng.zipf(1.5, count) % 5000, rng.random((count, 20), "f4")
+        np.add.at(expected := np.zeros((5000, 20)), rows, g)
+        np.testing.assert_allclose(compiled(rows, g), expected, 1e-6)

@@ -46,10 +46,10 @@ def test_any_image_size_stays_close(channels, paddings):
         y, positive = model(x)
         np.testing.assert_allclose(y, wanted, atol=1e-5 * abs(wanted).max())
         np.testing.assert_array_equal(positive, np.maximum(y, 0))
-    assert "isnan" in model.source
+    assert "only_if" in str(model.last_run.planned())
 
 
-@pytest.mark.parametrize("odd", [np.inf, np.nan, 3e38])
+@pytest.mark.parametrize("odd", [np.inf, np.nan, 3e38, 1e9, 1e5])
 def test_an_extreme_pixel_spoils_only_its_neighbours(odd):
     filter = abs(draw((16, 48, 3, 3), 1)) / 100
     model, expected = convolving(filter, (1, 1, 1, 1))

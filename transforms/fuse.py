@@ -40,15 +40,6 @@ def _copy_for_each_reader(block: Block) -> None:
                 use.operation.operands[use.index] = copy.results[0]
 
 
-def _transposes_much(group: Group) -> bool:
-    """As an epilogue, it would store each element alone. As a kernel, it moves whole squares."""
-    return any(
-        isinstance(op, NestOp) and typical(_elements(op)) >= LARGE_TRANSPOSE and turning_loops(op)
-        for op in group.members
-        if noted_str(op, "origin") == "copy"
-    )
-
-
 class Clustering:
     """Groups of ops, and a level for each that rises along every dependence."""
 
@@ -69,11 +60,17 @@ class Clustering:
             if other and other is not group
         ]
 
+    def transposes_much(self, group: Group) -> bool:
+        """As an epilogue, it would store each element alone. As a kernel, it moves squares."""
+        copies = (op for op in group.members if noted_str(op, "origin") == "copy")
+        large = (op for op in copies if typical(_elements(op)) >= LARGE_TRANSPOSE)
+        return self.is_cpu and any(isinstance(op, NestOp) and turning_loops(op) for op in large)
+
     def merge(self, producer: Group, consumer: Group) -> Group | None:
         origins = {noted_str(op, "origin") for op in (*producer.members, *consumer.members)}
         if not self.general and (len(origins) > 1 or "." not in origins.pop()):
             return None
-        if self.is_cpu and producer.contraction and _transposes_much(consumer):
+        if producer.contraction and self.transposes_much(consumer):
             return None
         merged = consumer.absorb(producer) or producer.absorb(consumer)
         if merged:
@@ -112,7 +109,9 @@ class Clustering:
         for op in reversed(self.ops):
             group = self.group[op]
             users = self.users(group)
-            if group.is_map and len(users) == 1 and not users[0].contraction and op not in early:
+            if not group.is_map or len(users) != 1 or op in early:
+                continue
+            if not users[0].contraction and not self.transposes_much(users[0]):
                 self.merge(group, users[0])
 
     def level_after(self, groups: Iterable[Group]) -> int:

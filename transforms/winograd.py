@@ -6,6 +6,7 @@ choice of m depends only on the channels, so it is the same whether the image's 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +18,8 @@ from fluid.dialect.operation import FluidOp
 from fluid.dialect.ops.constants import Dense, constant
 from fluid.dialect.ops.convolutions import conv2d
 from fluid.dialect.ops.linear import contract
-from fluid.dialect.ops.reductions import reduce_any
-from fluid.dialect.ops.scalar import isnan, where
+from fluid.dialect.ops.reductions import reduce_any, reduce_max, reduce_min
+from fluid.dialect.ops.scalar import abs_, logical_not, where
 from fluid.dialect.ops.views import innermost, slice, transpose
 from fluid.dialect.ops.windows import at_most, image_paddings, pad_last, unfold
 from fluid.dialect.sizes import Shape
@@ -34,6 +35,8 @@ POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}
 LEAST_INPUTS, LEAST_OUTPUTS = 48, 16
 # The filter grows with the tile. With more pairs of channels, reading it takes too long.
 MOST_PAIRS = {4: 128 * 128, 2: 256 * 256}
+# Between two pixels of a tile. The smaller then keeps about four digits.
+MOST_CONTRAST = 1000
 
 x, w = variables("x w")
 
@@ -60,8 +63,8 @@ def _times(matrix: Array, x: Value, axis: int) -> Value:
     return contract(table, x.reshape((*before, 1, x.shape[axis], *after)), dim=(axis + 1,))
 
 
-def _crop(x: Value, size: Shape, step: int = 1) -> Value:
-    return slice(x, axes=(2, 3), starts=(0, 0), ends=size, strides=(step, step))
+def _crop(x: Value, size: Shape) -> Value:
+    return slice(x, axes=(2, 3), starts=(0, 0), ends=size)
 
 
 def _by_tiles(image: Value, w: Value, side: int) -> Value:
@@ -105,16 +108,25 @@ def has_constant_filter(w: Value) -> bool:
     return is_constant(w)
 
 
+def _has_spoilt_tile(y: Value, side: int, overhang: Shape) -> Value:
+    """The transforms spread a NaN, or the error of a tile's largest result, over all of it."""
+    sizes = reduce_max(abs_(y), dim=(1,))
+    tiling = {"axes": (1, 2), "sizes": (side, side), "steps": (side, side), "dilations": (1, 1)}
+    largest, smallest = (
+        op(unfold(pad_last(sizes, overhang, fill), **tiling), dim=(3, 4))
+        for op, fill in ((reduce_max, 0), (reduce_min, math.inf))
+    )
+    return reduce_any(logical_not(largest - smallest * MOST_CONTRAST <= 0))
+
+
 def _replace(x: Value, w: Value, op: FluidOp, result: Value) -> Value:
     side, size = _side(w), result.shape[2:]
     top, bottom, left, right = image_paddings(op.settings["paddings"])
     down, across = (at_most(-length % side, side - 1) for length in size)
     image = innermost(pad_last(x, (top, bottom + down, left, right + across)), axis=1)
     fast = _crop(_by_tiles(image, w, side), size)
-    # The transforms mix a tile's elements, so one that is not finite spoils each of its results.
-    # Then the plain convolution runs after all; otherwise `tile` sees that it is skipped.
-    corners = _crop(fast, size, side)
-    is_spoilt = reduce_any(isnan(corners - corners))
+    # If a tile is spoilt, the plain convolution runs after all; otherwise `tile` has it skipped.
+    is_spoilt = _has_spoilt_tile(fast, side, (0, down, 0, across))
     (plain,) = conv2d.run_rule([_crop(image, (size[0] + 2, size[1] + 2)), w], {})
     return where(is_spoilt, plain, fast)
 

@@ -48,7 +48,8 @@ INLINE $v repeat4_$v(const $s *p) {
 INLINE $wide widen_$v($v x, int high) {
     $half part;
     $wide wide;
-    memcpy(&part, (const $s *)&x + high * $lanes / 2, sizeof part);
+    if (high) __asm__("vextractf32x8 $1, %1, %0" : "=v"(part) : "v"(x));
+    else memcpy(&part, &x, sizeof part);
     __asm__("vcvtps2pd %1, %0" : "=v"(wide) : "vm"(part));
     return wide;
 }

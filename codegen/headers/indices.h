@@ -13,6 +13,3 @@ INLINE int64_t section(const int64_t *ends, int64_t count, int64_t position) {
     }
     return low;
 }
-
-// An index that is out of range fails a check elsewhere. Here it only must not leave the buffer.
-INLINE int64_t within(int64_t index, int64_t length) { return index < 0 ? 0 : least(index, length - 1); }

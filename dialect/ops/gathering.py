@@ -11,9 +11,12 @@ import numpy as np
 from fluid.dialect.conditions import assume
 from fluid.dialect.definition import Value, composite, primitive
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.estimates import typical
 from fluid.dialect.ops.reductions import sum_to
+from fluid.dialect.ops.scalar import where
+from fluid.dialect.ops.scans import cumsum
 from fluid.dialect.ops.views import narrow
-from fluid.dialect.sizes import Dim, Shape, indicator
+from fluid.dialect.sizes import Dim, Shape, indicator, most
 from fluid.dialect.spec import (
     F32,
     F64,
@@ -85,6 +88,15 @@ def _scatter(updates: Array, index: Array, *, axis: int, size: int) -> Array:
     return result
 
 
+def _scatter_to_few_rows(updates: Value, index: Value, axis: int, size: Dim) -> Value:
+    """Only the rows that are hit get f64 sums, since a whole vocabulary's would be large."""
+    is_hit = scatter_in_order(index.full(1, index.shape), index, axis=axis, size=size) > 0
+    slots = cumsum(is_hit.astype(index.dtype), axis=axis) - 1
+    rows, compact = most(index.shape[axis], 1), take_along_axis(slots, index, axis=axis)
+    sums = scatter_in_order(updates.astype(F64), compact, axis=axis, size=rows)
+    return where(is_hit, take_along_axis(sums, slots, axis=axis).astype(updates.dtype), 0)
+
+
 @composite
 def scatter_add(updates: Value, index: Value, *, axis: int, size: Dim) -> Value:
     """Zeros of length `size` along `axis`, with each update added at its index there.
@@ -96,6 +108,9 @@ def scatter_add(updates: Value, index: Value, *, axis: int, size: Dim) -> Value:
 
     def scattered(count: Dim, dtype: DType) -> Value:
         x, at = (v if count == length else narrow(v, axis, 0, count) for v in (updates, index))
+        is_sparse = isinstance(size, int) and size >= max(2 * typical(count), LONGEST_F32_SCATTER)
+        if dtype != x.dtype and is_sparse and at.spec.elements == count != x.spec.elements:
+            return _scatter_to_few_rows(x, at, axis, size)
         return scatter_in_order(x.astype(dtype), at, axis=axis, size=size).astype(updates.dtype)
 
     if isinstance(wide, int):

@@ -4,7 +4,7 @@
 // CHECK-LABEL: @constant
 // CHECK-NOT:   fluid.conv2d
 // CHECK:       fluid.contract{{.*}}interleave = true{{.*}} : tensor<1x2x2x6x6x16xf32>
-// CHECK:       fluid.isnan
+// CHECK:       fluid.reduce_any
 // CHECK:       fluid.where
 func.func @constant(%x: tensor<1x48x8x8xf32>,
     %w: tensor<16x48x3x3xf32> {fluid.persistable = "w", fluid.constant = true}) -> tensor<1x16x8x8xf32> {
