@@ -13,6 +13,11 @@ def launched_rank() -> int | None:
     return _number("PMI_RANK", "PMIX_RANK")
 
 
+def launched_ranks() -> int:
+    """How many the job has at least."""
+    return _number("PMI_SIZE", "OMPI_COMM_WORLD_SIZE") or 1 + (launched_rank() or 0)
+
+
 def local_rank() -> int:
     """Among the ranks on this host."""
     names = "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"

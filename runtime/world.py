@@ -239,7 +239,7 @@ def world() -> World | None:
             f"this process is a rank of an MPI job, but cannot load mpi4py: {error}. "
             'Install it with: pip install "fluid-compiler[mpi]" mpich'
         ) from None
-    if MPI.COMM_WORLD.rank != mpiexec.launched_rank():
+    if MPI.COMM_WORLD.size < mpiexec.launched_ranks():
         raise DistributedError(
             f"the launcher started this process as rank {mpiexec.launched_rank()}, but it is "
             f"alone in {MPI.get_vendor()[0]}. Use the mpiexec of the MPI that mpi4py loads"
