@@ -8,7 +8,7 @@ import numpy as np
 
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import BOOL, F32, F64, I32, I64, Array, DType, Spec, spec_of
-from fluid.runtime.dlpack import DeviceFeed, is_on_device
+from fluid.runtime.dlpack import is_on_device
 from fluid.runtime.executable import OnDevice
 
 
@@ -55,6 +55,8 @@ def as_feed(data: Any, for_gpu: bool, dtype: DType | None = None) -> tuple[Any, 
     """`data` as the launcher takes it, and what kind of feed that is."""
     if not for_gpu or not is_on_device(data):
         return (array := as_array(data, dtype)), spec_of(array)
+    from fluid.runtime.device_arrays import DeviceFeed
+
     feed = DeviceFeed(data)
     if dtype is not None and feed.spec.dtype != dtype:
         raise ArgumentError(f"expected {dtype} data, but found {feed.spec} on the GPU")

@@ -13,6 +13,7 @@ import numpy as np
 
 from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.sizes import Shape
 from fluid.dialect.spec import F64, Spec
@@ -136,7 +137,8 @@ class Call:
             args = [unflatten(outline, inputs) for outline in self.args]
             kwargs = {name: unflatten(outline, inputs) for name, outline in self.kwargs}
             outputs: dict[str, Any] = {}
-            outline = flatten(function(*args, **kwargs), outputs, "result")
+            with collector_paused():
+                outline = flatten(function(*args, **kwargs), outputs, "result")
             results = [_result(*output) for output in outputs.items()]
             guards.confirm(recording.block.ops)
         except Exception:

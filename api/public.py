@@ -17,7 +17,7 @@ from fluid.padding import pad as pad
 from fluid.parameter import Parameter as Parameter
 from fluid.profiling import profile as profile
 from fluid.randomness import seed as seed
-from fluid.runtime.dlpack import DeviceArray as DeviceArray
+from fluid.runtime.device_arrays import DeviceArray as DeviceArray
 from fluid.scattering import index_add as index_add
 from fluid.scattering import scatter_add as scatter_add
 from fluid.summation import einsum as einsum

@@ -1,27 +1,24 @@
-"""What differs between building for the CPU and for a GPU."""
+"""Choosing what to build for, and building for the CPU."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from fluid.dialect.cpus import Cpu, host_cpu
 from fluid.dialect.errors import ArgumentError
-from fluid.runtime import cuda_toolkit
 from fluid.runtime.cache import Entry
-from fluid.runtime.cuda_device import device
-from fluid.runtime.cuda_executable import CudaExecutable
 from fluid.runtime.executable import CpuExecutable, Executable
 from fluid.runtime.native import building_launcher
-from fluid.runtime.storage import LOCK
 from fluid.runtime.threads import available_threads, thread_count
 from fluid.runtime.toolchain import build_library, c_compiler
 
 if TYPE_CHECKING:  # A warm start never loads the passes or the emitters.
     from xdsl.dialects.func import FuncOp
 
+    from fluid.cuda_target import CudaTarget
     from fluid.transforms.function_pass import Machine
 
 
@@ -54,39 +51,7 @@ class CpuTarget:
         return CpuExecutable(entry, self.threads)
 
 
-@dataclass(frozen=True)
-class CudaTarget:
-    architecture: int
-    cublas: cuda_toolkit.Cublas | None
-    precision: str
-    is_gpu: ClassVar[bool] = True
-
-    def compiler(self) -> list[str]:
-        return cuda_toolkit.nvcc()
-
-    def machine(self) -> Machine:
-        from fluid.transforms.function_pass import Machine
-
-        return Machine(None, cublas=self.precision if self.cublas else "")
-
-    def meanwhile(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def build(self, function: FuncOp, folder: Path) -> tuple[str, bytes]:
-        from fluid.codegen.cuda_program import CudaSource
-
-        source = CudaSource(function)
-        flags = [f"-arch=sm_{self.architecture}"]
-        flags += self.cublas.flags(folder) if self.cublas and source.uses_cublas else []
-        return str(source), cuda_toolkit.build_cuda_library(str(source), flags, folder)
-
-    def load(self, entry: Entry) -> Executable:
-        if self.cublas and "<cublas_v2.h>" in entry.description["source"]:
-            self.cublas.load()
-        return CudaExecutable(entry)
-
-
-Target = CpuTarget | CudaTarget
+Target: TypeAlias = "CpuTarget | CudaTarget"
 _PRECISIONS = {"cpu": ("f32", "bf16"), "cuda": ("f32", "tf32", "bf16")}
 
 
@@ -103,5 +68,7 @@ def target_named(name: str, threads: int | None, precision: str) -> Target:
     count = thread_count(threads)
     if name == "cpu":
         return CpuTarget(host_cpu(wants_bf16=precision == "bf16"), count)
-    with LOCK:
-        return CudaTarget(device().architecture, cuda_toolkit.find_cublas(), precision)
+    # Only now, so that a start on the CPU loads nothing of CUDA.
+    from fluid.cuda_target import attached_gpu
+
+    return attached_gpu(precision)

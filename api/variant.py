@@ -14,7 +14,6 @@ from fluid.dialect.errors import IndexRangeError, OutOfMemoryError
 from fluid.dialect.sizes import NAME, Dim, substitute
 from fluid.dialect.spec import Spec
 from fluid.premises import Premises
-from fluid.runtime.dlpack import DeviceArray
 from fluid.runtime.executable import Executable, OnDevice, Sizes, Storages
 from fluid.runtime.storage import EPOCH, LOCK, Borrowed
 from fluid.structure import unflatten
@@ -65,7 +64,6 @@ _RUN_GLOBALS: dict[str, Any] = {
     "EPOCH": EPOCH,
     "empty": np.empty,
     "unflatten": unflatten,
-    "DeviceArray": DeviceArray,
     "OutOfMemoryError": OutOfMemoryError,
 }
 
@@ -167,7 +165,9 @@ class Variant:
             f"{constant(s)}.refresh()" for s in self.storages.values() if isinstance(s, Borrowed)
         ]
         if self.is_on_device:
-            values += [f"DeviceArray(spec{index})" for index in range(len(self.results))]
+            from fluid.runtime.device_arrays import DeviceArray
+
+            values += [f"{constant(DeviceArray)}(spec{n})" for n in range(len(self.results))]
             preparations.append("point_at_arrays(values)")
         else:
             dtypes = (constant(spec.dtype) for spec in self.results)

@@ -7,13 +7,12 @@ from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 
 from fluid.dialect.conditions import assume
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.sizes import Dim, Shape, fixed, product
 
-Array: TypeAlias = npt.NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 
 F32: DType = np.dtype(np.float32)

@@ -1,6 +1,7 @@
 """Each pass does work in proportion to the program. Work is counted in calls, which never vary."""
 
 import cProfile
+import gc
 import pstats
 from collections import Counter
 
@@ -69,3 +70,14 @@ def test_four_times_the_program_takes_about_four_times_the_work(make):
     assert {
         name: large[name] / small[name] for name in small if large[name] > 5 * small[name]
     } == {}
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_the_cycle_collector_is_left_as_it_was(is_collecting, request):
+    request.addfinalizer(gc.enable)
+    if not is_collecting:
+        gc.disable()
+    calls_by_pass(chain(1))
+    with pytest.raises(fluid.FluidError):
+        fluid.trace(lambda x: x @ x[1:], SQUARE)
+    assert gc.isenabled() == is_collecting

@@ -11,7 +11,7 @@ from pathlib import Path
 from fluid.dialect.errors import ArgumentError
 from fluid.exporting import exporter
 from fluid.tools.inputs import given_inputs, given_shapes
-from fluid.tools.models import open_model, show
+from fluid.tools.models import describe, show
 from fluid.tools.terminal import in_bytes, printable, progress
 
 
@@ -23,7 +23,7 @@ def _maximums(options: Sequence[str]) -> dict[str, int]:
 
 
 def export(options: argparse.Namespace) -> None:
-    largest, inputs = _maximums(options.maximums), open_model(options.model).inputs
+    largest, inputs = _maximums(options.maximums), describe(options.model).inputs
     examples = given_inputs(inputs, options.inputs)
     shapes = given_shapes(
         [n for n in inputs if n not in examples], options.shapes, allows_names=True

@@ -11,68 +11,90 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fluid import compiling
 from fluid.archive import replace_file
-from fluid.dialect.attributes import value_spec
+from fluid.compiled_model import CompiledModel
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.operation import FluidOp
-from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.importers.files import read_model
 from fluid.importers.model import Port
+from fluid.options import Options
 from fluid.ports import converted_array, port_of, widened
-from fluid.profiling import profile, require_cpu
-from fluid.reading import read_program
 from fluid.tools.inputs import given_inputs, made_up_inputs
 from fluid.tools.terminal import in_bytes, printable, progress
+
+if TYPE_CHECKING:  # A cached model runs without xDSL.
+    from fluid.tracer import Program
 
 # A larger output is summarised.
 MAX_SHOWN_ELEMENTS = 32
 MIN_TIMED_CALLS = 5
 
 
-class Opened(NamedTuple):
+class Described(NamedTuple):
     """Another framework's model, or one of fluid's own programs."""
 
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     ops: Mapping[str, int]
     weights: Sequence[Spec]
-    # Takes the target, the threads, the precision and the passes.
-    compile: Callable[..., Any]
+
+
+class Opened(NamedTuple):
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    compile: Callable[[], Any]
 
 
 def _ports(names: Sequence[str], specs: Sequence[Spec]) -> dict[str, Port]:
     return dict(zip(names, map(port_of, specs), strict=True))
 
 
-def open_model(source: str) -> Opened:
-    with progress(f"Reading {source}"):
-        if graph := compiling.model_graph(source):
-            model = read_model(graph)
-            weights = [spec_of(weight.array) for weight in model.weights.values()]
-            compile_file = partial(compiling.compile, graph)
-            return Opened(model.inputs, model.outputs, model.ops, weights, compile_file)
-        program = read_program(Path(source), None)
+def _own_program(path: Path) -> tuple[Program, Described]:
+    from fluid.dialect.attributes import value_spec
+    from fluid.dialect.operation import FluidOp
+    from fluid.dialect.signature import Signature, entry_function
+    from fluid.reading import read_program
+
+    program = read_program(path, None)
     signature = Signature(entry_function(program.module))
-    return Opened(
+    return program, Described(
         _ports(program.feeds, list(map(value_spec, signature.feeds))),
         _ports(program.fetches, list(map(value_spec, signature.fetches))),
         Counter(op.definition.name for op in signature.block.ops if isinstance(op, FluidOp)),
         [storage.spec for storage in program.persistables.values()],
-        partial(compiling.compile, program),
     )
+
+
+def describe(source: str) -> Described:
+    with progress(f"Reading {source}"):
+        if (graph := compiling.model_graph(source)) is None:
+            return _own_program(Path(source))[1]
+        model = read_model(graph)
+    weights = [spec_of(weight.array) for weight in model.weights.values()]
+    return Described(model.inputs, model.outputs, model.ops, weights)
+
+
+def open_model(options: argparse.Namespace) -> Opened:
+    """A model file that the cache knows is not read."""
+    settings = options.target, options.threads, options.precision
+    with progress(f"Reading {options.model}"):
+        if graph := compiling.model_graph(options.model):
+            model = CompiledModel.of_file(graph, Options.checked(*settings, None), None)
+            return Opened(model.inputs, model.outputs, lambda: model)
+        program, own = _own_program(Path(options.model))
+    return Opened(own.inputs, own.outputs, partial(compiling.compile, program, *settings))
 
 
 def first_call(
     model: Opened, arrays: Sequence[Array], options: argparse.Namespace
 ) -> tuple[Any, Any]:
     with progress(f"Compiling {options.model}"):
-        compiled = model.compile(options.target, options.threads, options.precision, None)
+        compiled = model.compile()
         return compiled, compiled(*arrays)
 
 
@@ -111,7 +133,7 @@ def _packed(path: Path, outputs: Mapping[str, Array]) -> bytes:
 
 
 def run(options: argparse.Namespace) -> None:
-    model = open_model(options.model)
+    model = open_model(options)
     given = given_inputs(model.inputs, options.inputs)
     if missing := [name for name in model.inputs if name not in given]:
         needs = ", ".join(f"{name} ({model.inputs[name]})" for name in missing)
@@ -130,7 +152,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def info(options: argparse.Namespace) -> None:
-    model = open_model(options.model)
+    model = describe(options.model)
     numbers = sum(spec.size for spec in model.weights)
     size = in_bytes(sum(spec.nbytes for spec in model.weights))
     show(
@@ -154,9 +176,11 @@ def _in_seconds(seconds: float) -> str:
 
 def bench(options: argparse.Namespace) -> None:
     if options.profile:
+        from fluid.profiling import profile, require_cpu
+
         # Before any work, and whether or not there is a GPU.
         require_cpu(is_gpu=options.target == "cuda")
-    model = open_model(options.model)
+    model = open_model(options)
     given = made_up_inputs(model.inputs, options)
     # Conversion is no part of what is timed.
     arrays = [converted_array(name, given[name], port.dtype) for name, port in model.inputs.items()]

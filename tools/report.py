@@ -24,7 +24,7 @@ def report(options: argparse.Namespace) -> None:
     source = Path(options.model).resolve()
     name = source.name if source.is_dir() else source.stem
     _check_destination(path := Path(options.output or f"{name}.html"))
-    model = open_model(options.model)
+    model = open_model(options)
     given = made_up_inputs(model.inputs, options)
     compiled, _ = first_call(model, [given[name] for name in model.inputs], options)
     # An input that decides a shape is part of the code.

@@ -13,6 +13,7 @@ from xdsl.dialects.func import FuncOp
 from fluid.building import Build, compiled_entry
 from fluid.codegen.c_program import CSource
 from fluid.codegen.cuda_program import CudaSource
+from fluid.cuda_target import CudaTarget
 from fluid.dialect.attributes import annotate, noted_dim, noted_dims, noted_str
 from fluid.dialect.cpus import BF16, CPUS, cpu_named, host_cpu
 from fluid.dialect.errors import ArgumentError
@@ -27,7 +28,7 @@ from fluid.runtime.executable import Slot
 from fluid.runtime.precomputing import precomputed
 from fluid.runtime.storage import Storage
 from fluid.runtime.threads import thread_count
-from fluid.targets import CpuTarget, CudaTarget, check_precision
+from fluid.targets import CpuTarget, check_precision
 from fluid.traced_sizes import Guards
 from fluid.tracer import Program
 from fluid.transforms.function_pass import Machine
