@@ -24,7 +24,7 @@ from fluid.dialect.errors import (
 from fluid.dialect.spec import spec_of
 from fluid.runtime import cuda_toolkit
 from fluid.runtime.cuda_device import cuda_ffi, device
-from fluid.runtime.dlpack import DeviceArray
+from fluid.runtime.device_arrays import DeviceArray
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 LABELS = np.array([0, 1, 2, 1])
