@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Region, SSAValue
 
 from fluid import archive, randomness
 from fluid.arrays import working_dtype
@@ -19,7 +19,7 @@ from fluid.dialect.attributes import tensor_type
 from fluid.dialect.definition import Definition, Settings
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import create
-from fluid.dialect.signature import Persistable, Signature, set_name
+from fluid.dialect.signature import Persistable, Signature, new_argument, set_arguments, set_name
 from fluid.dialect.spec import Array, Spec
 from fluid.dialect.syntax import source_location, to_text
 from fluid.parameter import Buffer, Parameter
@@ -77,6 +77,7 @@ def _identifier(name: str) -> str:
 class Trace:
     def __init__(self, guards: Guards) -> None:
         self.block, self.guards = Block(), guards
+        self.arguments: list[BlockArgument] = []
         self.feeds: dict[SSAValue, str] = {}
         # For each variable, array or eager tensor that was read: what keeps its id alive, its
         # storage, its name, and its first value.
@@ -88,7 +89,7 @@ class Trace:
         self.changes = Changes()
 
     def _argument(self, spec: Spec, source: object = None) -> Node:
-        value = self.block.insert_arg(tensor_type(spec.checked()), len(self.block.args))
+        self.arguments.append(value := new_argument(self.block, tensor_type(spec.checked())))
         return Node(Step([value], [spec], source=source, recorder=self))
 
     def feed(self, spec: Spec, label: str) -> Node:
@@ -168,6 +169,7 @@ class Trace:
             numbered = fresh(prefix)
             for value in values:
                 set_name(value, value.name_hint or _identifier(next(numbered)))
+        set_arguments(self.block, self.arguments)
         self.block.add_op(ReturnOp())
         function = FuncOp("main", (self.block.arg_types, []), Region(self.block))
         signature = Signature(function)

@@ -13,7 +13,7 @@ from xdsl.ir import Block, SSAValue
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.operation import Builder, FluidOp, ssa
 from fluid.dialect.ops.coalescing import coalesce_tensor, slot_offsets, split_like, split_tensor
-from fluid.dialect.signature import Persistable, Signature, set_name
+from fluid.dialect.signature import Persistable, Signature, set_arguments, set_name
 from fluid.dialect.spec import KEEP_PLACE
 from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.rules import erase_unused
@@ -82,8 +82,5 @@ class CoalesceState(FunctionPass):
         signature.write()
         for op, flat in flats.items():
             _coalesce(op, flat.value, block)
-        # From the end, so that each erasure renumbers few arguments.
-        for argument in reversed(block.args):
-            if argument in moved:
-                block.erase_arg(argument)
+        set_arguments(block, [argument for argument in block.args if argument not in moved])
         signature.write_arguments()
