@@ -227,6 +227,8 @@ class Accumulator:
     def narrowed(self, halves: Sequence[str]) -> str:
         result = self.nest.type(self.reduction.results[0])
         if len(halves) > 1:
+            # Without a new value here, gcc keeps an f64 sum in the memory of the joined vector.
+            halves = [f"{half} + 0" if result.element == "f64" else half for half in halves]
             return f"join_{result}({', '.join(halves)})"
         return halves[0] if result == self.vector else f"CONVERT({result}, {halves[0]})"
 

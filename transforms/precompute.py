@@ -17,7 +17,14 @@ from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.cpus import host_cpu
 from fluid.dialect.kernel import ContractOp, ExchangeOp, JoinOp, KernelOp, SizeOp
-from fluid.dialect.signature import Persistable, Signature, retype, set_name
+from fluid.dialect.signature import (
+    Persistable,
+    Signature,
+    new_argument,
+    retype,
+    set_arguments,
+    set_name,
+)
 from fluid.dialect.sizes import Dim, Size, fixed
 from fluid.dialect.spec import Spec
 from fluid.transforms import statistics
@@ -124,8 +131,9 @@ def _replace(signature: Signature, ops: Sequence[Operation]) -> list[str]:
     block, taken = signature.block, {p.name for p in signature.persistables}
     fresh = (name for n in itertools.count() if (name := f"precomputed_{n}") not in taken)
     made: dict[SSAValue, Persistable] = {}
+    arguments = list(block.args)
     for value, name in zip(_escaping(ops), fresh, strict=False):
-        argument = block.insert_arg(value.type, len(block.args))
+        arguments.append(argument := new_argument(block, value.type))
         set_name(argument, name)
         value.replace_all_uses_with(argument)
         made[value] = Persistable(name, argument, is_constant=True)
@@ -133,9 +141,7 @@ def _replace(signature: Signature, ops: Sequence[Operation]) -> list[str]:
         if not any(value.uses for value in op.results):
             block.erase_op(op)
     unread = {p.value for p in signature.persistables if p.is_constant and not p.value.uses}
-    for argument in reversed(block.args):
-        if argument in unread:
-            block.erase_arg(argument)
+    set_arguments(block, [argument for argument in arguments if argument not in unread])
     signature.persistables = [p for p in signature.persistables if p.value not in unread]
     signature.persistables += made.values()
     signature.write_arguments()
