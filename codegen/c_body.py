@@ -72,8 +72,9 @@ class Body(ABC):
         summed = frozenset([*op.indexing.kept, AFTER_SUM])
         self.varies: dict[SSAValue, frozenset[int]] = dict.fromkeys(op.body.args, summed)
         for value, index in self.read_of.items():
-            strides = op.indexing.reads[index].strides
-            self.varies[value] = frozenset(dim for dim, stride in enumerate(strides) if stride)
+            read = op.indexing.reads[index]
+            moving = [dim for dim, stride in enumerate(read.strides) if stride]
+            self.varies[value] = frozenset([*moving, read.panels.dim] if read.panels else moving)
         for inner in op.body.ops:
             dims = frozenset[int]().union(*(self.varies[x] for x in inner.operands))
             self.varies |= dict.fromkeys(

@@ -147,6 +147,19 @@ def _borders(op: FluidOp, lhs: Factor, domain: Shape, depth: Sequence[int]) -> d
     return found
 
 
+def _spans_a_run(
+    read: Access, axis: int, domain: Shape, depth: Sequence[int], runs: Sequence[tuple[Dim, int]]
+) -> bool:
+    """Whether the axis's taps number the runs, or else cut one of adjacent elements into parts."""
+    if len(runs) != 2:
+        return False
+    (length, inner), (count, outer), stride = *runs, read.strides[axis]
+    taps = sum(domain[a] for a in depth if read.strides[a] == stride)
+    if read.strides[outer] == stride:
+        return count == taps
+    return read.strides[inner] == 1 and length == taps * stride
+
+
 def lower_contract(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     """Axes that only the right factor has are columns, and go last in the result's memory.
 
@@ -225,6 +238,7 @@ def lower_contract(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     assert isinstance(result.owner, ContractOp)
     if terms > 1:
         annotate(result.owner, interleave=terms)
-    if len(runs) == 2 and (skipped := [n for a in borders if a in outer for n in borders[a]]):
+    skippable = (a for a in borders if a in outer and _spans_a_run(left, a, domain, depth, runs))
+    if skipped := [n for a in skippable for n in borders[a]]:
         annotate(result.owner, borders=skipped)
     return View(result, write.select(kept), spec.dtype)

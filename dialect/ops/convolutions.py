@@ -178,7 +178,7 @@ def conv2d_transpose(
             if part.start:
                 filters = narrow(filters, 5 + i, 1, taps[i])
                 image = narrow(image, 2 + i, 1, image.shape[2 + i])
-        flat = filters.reshape((-1, inputs // groups, *filters.shape[5:]))
+        flat = filters.reshape((groups * len(rows) * len(columns) * outputs, *filters.shape[4:]))
         windows = grouped_windows(image, flat, (1, 1), (0, 0), tuple(gaps), groups)
         y = correlate(windows, flat, tuple(zeros))
         y = y.reshape((batch, groups, len(rows), len(columns), outputs, *y.shape[2:]))
