@@ -5,6 +5,8 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
+from fluid.dialect.collector import collector_paused as _collector_paused
+
 # A rank may fail long before it joins the others, as when its host lacks the data.
 if "PMI_FD" in os.environ:
     importlib.import_module("fluid.runtime.ending").end_job_on_early_exception()
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from fluid.public import *  # noqa: F403
 else:
     # Loaded on first use, so that fluid.runtime, and a cached model, can do without xDSL.
+    @_collector_paused()
     def __getattr__(name):
         if name == "__all__":
             return __dir__()

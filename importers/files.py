@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.errors import ArgumentError, FileError
 from fluid.importers.model import Model
 
@@ -134,6 +135,7 @@ def check_present(path: Path) -> None:
             raise FileError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
 
 
+@collector_paused()
 def read_model(graph: Path) -> Model:
     check_present(graph)
     name = (_format(graph) or PADDLE).name

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import platformdirs
 
 from fluid.dialect.errors import BuildError
 from fluid.runtime.toolchain import compiler_identity
@@ -40,7 +39,10 @@ class Entry(NamedTuple):
 @contextmanager
 def cache_folder() -> Iterator[Path]:
     """The private folder. Any failure to use it is an error that says how to move it."""
-    root = os.environ.get("FLUID_CACHE_DIR") or platformdirs.user_cache_dir("fluid")
+    if not (root := os.environ.get("FLUID_CACHE_DIR")):
+        from platformdirs import user_cache_dir
+
+        root = user_cache_dir("fluid")
     folder = Path(os.path.expanduser(root)).absolute() / "compiled"
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)

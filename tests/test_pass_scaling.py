@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from processes import run
 
 import fluid
 from fluid import nn, optim
@@ -81,3 +82,18 @@ def test_the_cycle_collector_is_left_as_it_was(is_collecting, request):
     with pytest.raises(fluid.FluidError):
         fluid.trace(lambda x: x @ x[1:], SQUARE)
     assert gc.isenabled() == is_collecting
+
+
+def test_a_child_that_is_forked_during_a_trace_collects_cycles():
+    script = """
+        import gc
+
+        def forking(x):
+            if not os.fork():
+                os._exit(gc.isenabled())
+            print(os.waitstatus_to_exitcode(os.wait()[1]))
+            return x
+
+        fluid.trace(forking, np.ones(1))
+        """
+    assert run(script) == "1"

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from fluid.extensions import import_installed
 from fluid.tools.terminal import add_input_options, exit_status, in_bytes
 
 PROGRAM = "fluid"
@@ -105,8 +104,10 @@ def _work(options: argparse.Namespace) -> bool:
     if options.command == "cache":
         _cache(options.action)
     else:
+        # Only now, so that --help is quick.
+        from fluid.extensions import import_installed
+
         import_installed()
-        # Only now, since this imports the compiler.
         module = "models" if options.command in ("run", "info", "bench") else options.command
         getattr(import_module(f"fluid.tools.{module}"), options.command)(options)
     return True
