@@ -12,15 +12,26 @@ if "PMI_FD" in os.environ:
     importlib.import_module("fluid.runtime.ending").end_job_on_early_exception()
 
 if TYPE_CHECKING:
+    from fluid.compiling import compile as compile
     from fluid.distributed import all_reduce as all_reduce
+    from fluid.exporting.exporter import export as export
+    from fluid.exporting.state_file import load_state as load_state
     from fluid.public import *  # noqa: F403
 else:
+    # These need much less than fluid.public imports, or much more.
+    _HOMES = {
+        "compile": "fluid.compiling",
+        "all_reduce": "fluid.distributed",
+        "export": "fluid.exporting.exporter",
+        "load_state": "fluid.exporting.state_file",
+    }
+
     # Loaded on first use, so that fluid.runtime, and a cached model, can do without xDSL.
     @_collector_paused()
     def __getattr__(name):
         if name == "__all__":
             return __dir__()
-        if home := {"compile": "fluid.compiling", "all_reduce": "fluid.distributed"}.get(name):
+        if home := _HOMES.get(name):
             return getattr(importlib.import_module(home), name)
         if name.isidentifier() and importlib.util.find_spec(f"fluid.{name}"):
             return importlib.import_module(f"fluid.{name}")
@@ -29,4 +40,5 @@ else:
         return globals().setdefault(name, getattr(importlib.import_module("fluid.public"), name))
 
     def __dir__():
-        return [name for name in dir(importlib.import_module("fluid.public")) if name[0] != "_"]
+        names = [*_HOMES, *dir(importlib.import_module("fluid.public"))]
+        return sorted(name for name in names if name[0] != "_")

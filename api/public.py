@@ -1,14 +1,11 @@
-"""Everything in the `fluid` namespace."""
+"""The `fluid` namespace, less the names that `__init__.py` loads on their own."""
 
 from fluid import nn as nn
 from fluid import optim as optim
 from fluid import random as random
 from fluid.checkpoints import load_checkpoint as load_checkpoint
 from fluid.checkpoints import save_checkpoint as save_checkpoint
-from fluid.compiling import compile as compile
 from fluid.dialect.errors import *  # noqa: F403
-from fluid.exporting.exporter import export as export
-from fluid.exporting.state_file import load_state as load_state
 from fluid.functions import *  # noqa: F403
 from fluid.jitting import jit as jit
 from fluid.jitting import trace as trace

@@ -15,6 +15,9 @@ from fluid.dialect.sizes import Dim
 from fluid.dialect.spec import Spec
 from fluid.exporting.c_text import word
 from fluid.exporting.folders import stamped, write_files
+from fluid.exporting.memory import Memory
+from fluid.exporting.planning import plan, text_target
+from fluid.exporting.rendering import Rendering
 from fluid.exporting.subjects import Examples, source_of, subject_of
 from fluid.native_function import NativeFunction
 from fluid.options import Options
@@ -76,11 +79,6 @@ def export(
     `max_sizes`. `weights` is "embedded" or "file". `writable` lets C set weights that the program
     only reads.
     """
-    # Importing fluid loads neither the passes nor the emitters.
-    from fluid.exporting.memory import Memory
-    from fluid.exporting.planning import plan, text_target
-    from fluid.exporting.rendering import Rendering
-
     if RECORDER.get():
         raise TraceError("fluid.export cannot be called from traced code")
     if weights not in (None, "embedded", "file"):
