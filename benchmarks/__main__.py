@@ -7,6 +7,7 @@ import argparse
 import os
 import platform
 import random
+import re
 import sys
 from collections.abc import Callable, Collection
 from importlib import metadata
@@ -24,6 +25,7 @@ from benchmarks.sections.distributed import distributed
 from benchmarks.sections.gpu import gpu
 from benchmarks.sections.inference import inference, startup
 from benchmarks.sections.launches import launches
+from benchmarks.sections.operations import ops
 from benchmarks.sections.scaling import scaling
 from benchmarks.sections.sizes import sizes
 from benchmarks.sections.training import neighbours, training
@@ -35,7 +37,8 @@ CPU_SECTIONS = {
     section.__name__: section
     for section in (training, neighbours, around, sizes, ablation, inference, startup, bf16)
 }
-SECTIONS = CPU_SECTIONS | {each.__name__: each for each in (scaling, distributed, launches, gpu)}
+ON_REQUEST = (ops, scaling, distributed, launches, gpu)
+SECTIONS = CPU_SECTIONS | {section.__name__: section for section in ON_REQUEST}
 ROWS = [*(workload.name for workload in (*TRAINING, CALL_COST)), *INFERENCE]
 FILE_SECTIONS = ("inference", "startup")
 
@@ -88,6 +91,7 @@ def _parse() -> tuple[list[str], Options]:
         "--models", nargs="+", type=Path, default=[], help="model files to time instead of the rows"
     )
     add("--batches", nargs="+", type=int, default=[1], help="for --models (default: 1)")
+    add("--ops", type=re.compile, default="", help="for ops: a pattern that the rows must match")
     add("--rehearse", action="store_true", help="run the gpu section with no GPU, to test it")
     add("-v", "--verbose", action="store_true", help="also print each round of each setup")
     arguments = vars(parser.parse_args())

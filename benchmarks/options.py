@@ -1,5 +1,6 @@
 """What the command line chose, for every section."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class Options:
     model_folders: list[Path]
     models: list[Path]
     batches: list[int]
+    ops: re.Pattern[str]
 
     @property
     def training(self) -> list[Training]:
