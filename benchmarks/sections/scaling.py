@@ -67,6 +67,8 @@ def _growth_row(shape: Callable[[int], Callable[[Any], Any]], options: Options) 
 
     measure(FEW_OPS // 10)  # This pays for the imports.
     runs, many = [measure(FEW_OPS) for _ in rounds(options)], measure(MANY_OPS)
+    # The machine's speed may have drifted during the long run.
+    runs += [measure(FEW_OPS) for _ in rounds(options)]
     few = {stage: statistics.median(run[stage] for run in runs) for stage in many}
     cells = {s: f"{few[s]:.2f}, {many[s]:.2f}, {many[s] / few[s]:.1f}{TIMES}" for s in many}
     is_linear = all(many[stage] <= MOST_GROWTH * few[stage] for stage in many)
