@@ -7,6 +7,7 @@ import copy
 import os
 from pathlib import Path
 
+import exports
 import numpy as np
 import pytest
 from mpi4py import MPI
@@ -102,6 +103,49 @@ def eager_steps():
         return 0.5 * ((scores[:, 0] - labels) ** 2).mean() + 1
 
     follow(small, momentum, batches, eager, penalised)
+
+
+def means_that_are_written_out():
+    def losses(p, y):
+        errors, n = (p - y[:, None]) ** 2, y.shape[0]
+        return [
+            errors.mean(0).mean(),
+            errors.mean(0).sum(),
+            errors.sum(0).mean() / n,
+            -(p[:, 0] * y).sum() / n,
+            errors.sum() / 2 / n,
+            (errors.sum() + abs(p).sum()) / n,
+            (errors / n).sum(),
+            p[:, 0] @ p[:, 1] / n,
+            (errors * (y > 0)[:, None]).sum() / (y > 0).sum(),
+            fluid.stack([errors.mean(), abs(p).mean()]).mean(),
+            # A mean over all ranks' rows, as in a synchronised batch norm.
+            ((p - fluid.all_reduce(p.sum(0)) / 4 / SIZE - y[:, None]) ** 2).mean(),
+        ]
+
+    x, _ = labelled(4 * SIZE)
+    y = np.arange(1, 1 + len(x), dtype=np.float32) % 3
+    rows = slice(2 * (SIZE - 1), None) if RANK == 0 else slice(2 * RANK - 2, 2 * RANK)
+    for number in range(len(losses(small(0)(x), fluid.tensor(y)))):
+        alone, model = small(0), small(0)
+        scores, labels = alone(x), fluid.tensor(y)
+        *plain, _ = losses(scores, labels)
+        whole = [*plain, ((scores - scores.mean(0) - labels[:, None]) ** 2).mean()]
+        momentum(alone).minimize(whole[number])
+        parallel = distributed.DataParallel(momentum(model))
+        parallel.minimize(losses(model(x[rows]), labels[rows])[number])
+        assert_close(model, alone)
+
+
+def a_state_from_c_keeps_the_streams_apart(path):
+    step = fluid.jit(lambda x: nn.dropout(x, 0.5))
+    distributed.DataParallel(momentum(small(0)))
+    step(ones := np.ones(64, np.float32))
+    if RANK == 0:
+        exports.run(fluid.export(step, path), [ones])
+    distributed.barrier()
+    fluid.load_state(Path(path, "state.safetensors"), step)
+    assert len(set(everyones(fluid.random.uniform().numpy().item()))) == SIZE
 
 
 def clipping_and_groups():

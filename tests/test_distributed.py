@@ -44,9 +44,11 @@ def test_two_three_and_four_ranks_follow_one_and_resume_from_each_other(tmp_path
 
 
 @needs_mpi
-def test_the_rules_of_a_step():
+def test_the_rules_of_a_step(tmp_path):
     script = cases(
         "eager_steps()",
+        "means_that_are_written_out()",
+        f"a_state_from_c_keeps_the_streams_apart({str(tmp_path)!r})",
         "clipping_and_groups()",
         "accumulated_and_given_gradients()",
         "frozen_layers_and_buffers_are_broadcast()",

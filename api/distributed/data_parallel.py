@@ -36,6 +36,11 @@ def _models(ranks: World, optimizer: Optimizer) -> dict[str, Module]:
     return {name: found[name] for name in sorted(everywhere)}
 
 
+def _check_weight(weight: TensorLike | None) -> None:
+    if weight is not None and (spec := tensor(weight).spec).elements != 1:
+        raise ArgumentError(f"weight must be one number, not {spec}")
+
+
 class DataParallel(Optimizer):
     """Wraps an optimizer, whose settings and state it shares. Every rank starts as rank 0 is.
 
@@ -82,10 +87,10 @@ class DataParallel(Optimizer):
         self._replicate()
 
     def minimize(self, loss: Tensor, weight: TensorLike | None = None) -> None:
-        self._optimizer.apply_gradients(self._averaged(self._gradients(loss), weight, loss))
+        self._optimizer.apply_gradients(self._mean_gradients(loss, weight))
 
     def accumulate(self, loss: Tensor, weight: TensorLike | None = None) -> None:
-        self._optimizer._accumulate(self._averaged(self._gradients(loss), weight, loss))
+        self._optimizer._accumulate(self._mean_gradients(loss, weight))
 
     def apply_accumulated(self) -> None:
         self._optimizer.apply_accumulated()
@@ -94,28 +99,28 @@ class DataParallel(Optimizer):
         self, grads: Iterable[TensorLike | None], weight: TensorLike | None = None
     ) -> None:
         """There is no loss to take the `weight` from, so by default the ranks count alike."""
-        self._optimizer.apply_gradients(self._averaged(grads, weight))
-
-    def _averaged(
-        self,
-        grads: Iterable[TensorLike | None],
-        weight: TensorLike | None,
-        loss: Tensor | None = None,
-    ) -> Sequence[Tensor | None]:
-        """Also averages the buffers that the forward pass has changed."""
+        _check_weight(weight)
         self._take_part()
-        given = self._by_parameter(grads)
-        if weight is not None and (spec := tensor(weight).spec).elements != 1:
-            raise ArgumentError(f"weight must be one number, not {spec}")
         if ranks := world():
-            derivation = None if loss is None else Derivation(loss)
-            if weight is None and derivation:
-                weight = derivation.examples()
-            dtype = next(iter(given or self.state)).dtype
-            share = tensor(1 if weight is None else weight, dtype).reshape(())
-            total = self._total(ranks, share, derivation.ops if derivation else [])
-            given = self._means(given, share, total)
-        return [given.get(p) for p in self.state]
+            share = self._share(weight)
+            weighted = {p: g * share.astype(g.dtype) for p, g in self._by_parameter(grads).items()}
+            grads = self._means(weighted, share, self._total(ranks, share, []))
+        self._optimizer.apply_gradients(grads)
+
+    def _share(self, weight: TensorLike | None) -> Tensor:
+        share = tensor(1 if weight is None else weight)
+        return share.astype(next(iter(self.state)).dtype).reshape(()).detach()
+
+    def _mean_gradients(self, loss: Tensor, weight: TensorLike | None) -> list[Tensor | None]:
+        _check_weight(weight)
+        self._take_part()
+        if not (ranks := world()) or not isinstance(loss, Tensor):
+            return self._gradients(loss)
+        derivation = Derivation(loss)
+        share = self._share(derivation.examples() if weight is None else weight)
+        # The loss is weighted, since an all_reduce in it mixes the ranks' backward passes.
+        weighted = self._by_parameter(self._gradients(loss * share.astype(loss.dtype)))
+        return self._means(weighted, share, self._total(ranks, share, derivation.ops))
 
     def _total(self, ranks: World, weight: Tensor, ops: Sequence[str]) -> Tensor:
         """The sum of the weights. What the ranks must have in common travels with it."""
@@ -137,21 +142,22 @@ class DataParallel(Optimizer):
 
     def _means(
         self, grads: Mapping[Parameter, Tensor], weight: Tensor, total: Tensor
-    ) -> dict[Parameter, Tensor]:
+    ) -> list[Tensor | None]:
+        """Of gradients that are weighted already, and of buffers that the forward pass changed."""
         is_empty, all_empty = weight == 0, total == 0
         scale = functions.where(all_empty, 0, 1 / total)
 
-        def mean(x: Tensor, label: str) -> Tensor:
+        def mean(weighted: Tensor, label: str) -> Tensor:
             # The mean of an empty batch is NaN, which a weight of 0 would not remove.
-            weighted = functions.where(is_empty, 0, x * weight.astype(x.dtype))
-            return Tensor(all_reduce(weighted.node, label=label)) * scale.astype(x.dtype)
+            own = functions.where(is_empty, 0, weighted)
+            return Tensor(all_reduce(own.node, label=label)) * scale.astype(own.dtype)
 
         changed = [each for each in enumerate(self._buffers) if each[1].has_changed]
-        statistics = {buffer: mean(buffer, f"buffer {number}") for number, buffer in changed}
+        statistics = {b: mean(b * weight.astype(b.dtype), f"buffer {n}") for n, b in changed}
         numbers = {p: number for number, p in enumerate(self.state)}
         in_turn = sorted(grads, key=lambda p: grads[p].node.step.order)
         means = {p: mean(grads[p], f"the gradient of parameter {numbers[p]}") for p in in_turn}
         for buffer, statistic in statistics.items():
             buffer.assign(functions.where(all_empty, buffer, statistic))
             buffer.forget_change()
-        return means
+        return [means.get(p) for p in self.state]
