@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 from exports import PROGRAMS, STRICT, require, run, sh
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx_graphs import floats, saved
+from onnx_graphs import floats, model_of, saved
 
 import fluid
 from fluid import nn, optim
@@ -225,6 +225,15 @@ def test_the_command(model_file, capsys):
     assert "not of this model" in sh("a b/c", "./model_2nd_try model_2nd_try.c", status=1)
 
 
+@pytest.mark.parametrize("size", ["p2o.DynamicDimension.0", "batch size"])
+def test_a_models_own_name_for_a_size(tmp_path, size):
+    model = model_of("(float[N, 2] x) => (float[?, 2] y) { y = Neg(x) }")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = size
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    exported, x = fluid.export(tmp_path / "m.onnx", tmp_path, max_sizes={size: 4}), floats(3, 2)
+    assert np.array_equal(*run(exported, [x], {str(exported.inputs["x"].shape[0]): 3}), -x)
+
+
 def test_names_stay_text(tmp_path):
     hostile = '*/ "\\\n#error ??/\n%s é\\'
     total = fluid.Parameter(np.zeros(2, np.float32), hostile)
@@ -264,6 +273,27 @@ def test_the_users_files_are_safe(tmp_path, monkeypatch):
         export(2)
     assert contents()["model_main.c"] == before["model_main.c"]
     assert contents()["model.c"] != before["model.c"]
+    (tmp_path / "model.c").write_bytes(edited := contents()["model.c"] + b"// mine")
+    with pytest.raises(fluid.FileError, match=r"model\.c: .* edited"), pytest.warns(match="kept"):
+        export(3)
+    assert contents()["model.c"] == edited
+
+
+def test_no_old_weights_or_code_are_left_for_a_build_to_take(tmp_path):
+    for options in ({}, {"weights": "file"}, {"target": "cuda"}, {}):
+        files = fluid.export(nn.Linear(64, 1), tmp_path, examples=[X], **options).files
+        assert set(tmp_path.iterdir()) == set(files)
+
+
+def test_a_name_that_the_templates_use(tmp_path):
+    sh(tmp_path, fluid.export(lambda x: x + 1, tmp_path, "check", examples=[X]).command)
+
+
+def test_tensors_of_one_shape_are_not_swapped(tmp_path):
+    a, b = fluid.Parameter(np.float32(1)), fluid.Parameter(np.float32(2))
+    run(fluid.export(lambda: a - b, tmp_path, examples=()), [])
+    with pytest.raises(fluid.FileError, match="in another order"):
+        fluid.load_state(tmp_path / "state.safetensors", fluid.trace(lambda: b - a))
 
 
 def test_a_state_that_does_not_fit_changes_nothing(tmp_path):

@@ -16,8 +16,8 @@ from fluid.tools.terminal import in_bytes, printable, progress
 
 
 def _maximums(options: Sequence[str]) -> dict[str, int]:
-    pairs = [option.partition("=") for option in options]
-    if bad := ["".join(pair) for pair in pairs if not pair[2].isdecimal()]:
+    pairs = [option.rpartition("=") for option in options]
+    if bad := ["".join(pair) for pair in pairs if not (pair[0] and pair[2].isdecimal())]:
         raise ArgumentError(f"--max {bad[0]}: expected a name and a number, such as batch=32")
     return {name: int(number) for name, _, number in pairs}
 

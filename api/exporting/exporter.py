@@ -18,7 +18,7 @@ from fluid.exporting.folders import stamped, write_files
 from fluid.exporting.memory import Memory
 from fluid.exporting.planning import plan, text_target
 from fluid.exporting.rendering import Rendering
-from fluid.exporting.subjects import Examples, source_of, subject_of
+from fluid.exporting.subjects import Examples, size_name, source_of, subject_of
 from fluid.native_function import NativeFunction
 from fluid.options import Options
 from fluid.recorder import RECORDER
@@ -29,7 +29,8 @@ from fluid.tracer import Program
 # Larger weights take a compiler more than a second or so.
 MAX_EMBEDDED_BYTES = 16 << 20
 # With these names, the export's own would clash with those of the code that it includes.
-_TAKEN = ("atomic", "exit", "fluid")
+_TAKEN = ("atomic", "check", "exit", "fluid")
+_ENDINGS = (".c", ".cu", "_main.c", "_main.cu", "_weights.c", ".weights")
 
 
 class Exported(NamedTuple):
@@ -53,7 +54,7 @@ def _checked_sizes(max_sizes: Mapping[str, int]) -> dict[str, int]:
     for name, value in max_sizes.items():
         if not isinstance(value, int | np.integer) or not 1 <= value < 1 << 31:
             raise ArgumentError(f"the maximum of {name} must be from 1 to 2^31 - 1, not {value!r}")
-    return {name: int(value) for name, value in max_sizes.items()}
+    return {size_name(str(name)): int(value) for name, value in max_sizes.items()}
 
 
 def export(
@@ -115,7 +116,7 @@ def export(
         files[f"{name}_weights.c"] = stamped(rendering.text("weights.c", image=image))
     else:
         files[f"{name}.weights"] = image
-    write_files(folder, files, example)
+    write_files(folder, files, example, [name + ending for ending in _ENDINGS])
     inputs, outputs = ({a.label: a.spec for a in x} for x in (rendering.inputs, rendering.outputs))
     sizes = len(image), memory.variable_bytes, rendering.workspace_bytes
     return Exported([folder / each for each in files], command, inputs, outputs, *sizes)

@@ -17,6 +17,7 @@ from fluid.dialect.spec import Spec, spec_of
 from fluid.exporting.subjects import source_of, subject_of
 from fluid.interrupts import complete
 from fluid.jitting import Jitted
+from fluid.randomness import return_to_stream
 from fluid.recorder import RECORDER
 from fluid.runtime.constants import Constant
 from fluid.runtime.storage import LOCK, Borrowed, Storage
@@ -61,8 +62,10 @@ def load_state(path: archive.PathLike, function: Jitted | Compiled | Program) ->
         if len(names := contents["persistables"]) != len(own):
             raise ArgumentError(
                 f"it is the state of a function with {len(names)} persistables, "
-                f"but this one has {len(own)}"
+                f"but this one has {len(own)}; is the model in the mode of the export?"
             )
+        if names != list(own) and set(names) == set(own):
+            raise ArgumentError("it is of a function that reads these tensors in another order")
         storages = dict(zip(names, own.values(), strict=True))
         for name, array in saved.items():
             if (found := spec_of(array)) != (expected := storages[name].spec):
@@ -74,5 +77,6 @@ def load_state(path: archive.PathLike, function: Jitted | Compiled | Program) ->
                 # A NumPy array that the function captured is its owner's.
                 if not isinstance(storages[name], Borrowed):
                     storages[name].write(array)
+            return_to_stream()
 
     complete(apply)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,8 +17,9 @@ from fluid.compiled_model import CompiledModel
 from fluid.compiled_program import Compiled
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.signature import Signature, entry_function
-from fluid.dialect.sizes import Dim, NeedsFixedSize, Shape, Size, parse_dim, substitute
+from fluid.dialect.sizes import NAME, Dim, NeedsFixedSize, Shape, Size, parse_dim, substitute
 from fluid.dialect.spec import Spec
+from fluid.exporting.c_text import word
 from fluid.feeds import Feeds
 from fluid.importers.model import Port
 from fluid.jitting import PREFIXES, Call, Jitted, positional_names
@@ -170,20 +171,32 @@ def _note_shape(text: str) -> None:
     warnings.warn(f"{text}; give its shape to change that", stacklevel=5)
 
 
+def size_name(name: str) -> str:
+    """A model may call a size anything, such as p2o.DynamicDimension.0."""
+    return name if NAME.fullmatch(name) else word(name)
+
+
+def _with_size_names(port: Port, kept: Container[str]) -> Port:
+    names = {dim: size_name(dim) for dim in port.shape or () if isinstance(dim, str)}
+    renamed: dict[Any, str] = {dim: name for dim, name in names.items() if name in kept}
+    return port._replace(shape=port.shape and tuple(renamed.get(d, d) for d in port.shape))
+
+
 def subject_of(source: Source, shapes: Mapping[str, Any], guards: Guards) -> Subject:
     """`guards` has the largest value of each size that is to stay named."""
     _check_inputs(source.inputs, shapes)
     largest = guards.values
+    inputs = {name: _with_size_names(port, largest) for name, port in source.inputs.items()}
     # What the model itself names, and has a maximum, stays named whatever was seen.
     given = {
         name: tuple(
             Size.named(own) if isinstance(own, str) and own in largest else dim
-            for dim, own in itertools.zip_longest(shape, source.inputs[name].shape or ())
+            for dim, own in itertools.zip_longest(shape, inputs[name].shape or ())
         )[: len(shape)]
         for name, shape in source.seen.items()
     }
     given |= {name: _parsed(name, shape) for name, shape in shapes.items()}
-    chosen = ports.completed_shapes(source.inputs, given, _note_shape, largest)
+    chosen = ports.completed_shapes(inputs, given, _note_shape, largest)
     names = {n for shape in chosen.values() for d in shape if isinstance(d, Size) for n in d.names}
     if unbounded := names - largest.keys():
         raise ArgumentError(f"the size {min(unbounded)} needs a maximum")
