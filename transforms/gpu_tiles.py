@@ -7,15 +7,13 @@ from itertools import chain
 
 from fluid.dialect.attributes import annotate, noted_int, noted_ints, value_spec
 from fluid.dialect.bodies import element_bytes
+from fluid.dialect.errors import ArgumentError
 from fluid.dialect.estimates import typical
 from fluid.dialect.gpu import BLOCK_THREADS, WARP
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, KernelOp, NestOp
-from fluid.dialect.sizes import (
-    ceil_div,
-    highest,
-    indicator,
-)
+from fluid.dialect.sizes import ceil_div, highest, indicator
+from fluid.dialect.syntax import blaming
 from fluid.transforms.costs import LONG_DEPTH, typical_domain, vector_loop_last
 from fluid.transforms.shares import Split
 
@@ -49,7 +47,7 @@ def _is_aligned(indexing: Indexing, along: int, lanes: int) -> bool:
 
 
 def _tile_nest(op: NestOp) -> None:
-    """`sharers` threads share each result's sum; `across` results are under way at once."""
+    """Chooses the lanes of a thread, and how many `sharers` share each result's sum."""
     along = vector_loop_last(op, WARP)
     indexing, lanes = op.indexing, LOAD_BYTES // element_bytes(op)
     # A small reduction has threads to spare, and is done sooner if each takes less.
@@ -104,7 +102,16 @@ def _tile_contraction(op: ContractOp) -> None:
     )
 
 
+def _is_for_a_cpu(op: KernelOp) -> bool:
+    """`lower` marks no function, so its kernels may come back as text and be sent to a GPU."""
+    is_lanewise = isinstance(op, ContractOp) and op.indexing.reads[0].strides[-2] != 0
+    return is_lanewise or not op.attributes.keys().isdisjoint(("running", "interleave", "pairs"))
+
+
 def tile(op: KernelOp) -> None:
+    if _is_for_a_cpu(op):
+        with blaming(op):
+            raise ArgumentError("this kernel was lowered for a CPU; lower the program with --gpu")
     if isinstance(op, ContractOp):
         _tile_contraction(op)
     elif isinstance(op, NestOp):
