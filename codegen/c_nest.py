@@ -70,12 +70,10 @@ class Nest(Body):
             for slot, value in enumerate(remembered):
                 self.out(f"{self.type(value)} row{slot}[{steps}];")
             for stage, reductions in enumerate(stages):
-                if remembered and needs[stage]:
-                    self.out(f"int64_t step{stage} = 0;")
                 ready = [v for v, s in self.stage.items() if s == stage and not self.is_inner(v)]
-                with self.each_row(
-                    [*ready, *(r.results[0] for r in reductions)] * bool(reductions)
-                ):
+                lasting = [*ready, *(r.results[0] for r in reductions)] if reductions else []
+                step = f"step{stage}"
+                with self.out.declaring(step, f"int64_t {step} = 0;"), self.each_row(lasting):
                     self.hoist(ready)
                     if needs[stage]:
                         self.sweep(stage, reductions, () if reductions else spread, remembered)
@@ -174,16 +172,17 @@ class Nest(Body):
         remembered: dict[SSAValue, int],
     ) -> None:
         sums = [Accumulator(self, reduction) for reduction in reductions]
+        step, start = f"step{stage}", len(self.out.lines)
+        rows = {value: f"row{slot}[{step}]" for slot, value in enumerate(remembered)}
         for _ in self.points(self.reduced):
-            rows = {value: f"row{slot}[step{stage}]" for slot, value in enumerate(remembered)}
             self.names.update({v: rows[v] for v, made in remembered.items() if made < stage})
             for value in (v for v, made in remembered.items() if made == stage):
                 self.out(f"{rows[value]} = {self.value(value)};")
             for accumulator in sums:
                 accumulator.add()
             self.store(stores)
-            if remembered:
-                self.out(f"step{stage}++;")
+            if self.out.mentions(step, start):
+                self.out(f"{step}++;")
         for accumulator in sums:
             accumulator.finish()
 
@@ -192,10 +191,11 @@ class Accumulator:
     """One `kernel.reduce`: a running vector, combined across its lanes at the end if need be.
 
     Floats are summed in f64. That bounds the error, and leaves the rounded sum the same however
-    the loops are ordered, split or vectorised.
+    the loops are ordered, split or vectorised. A sum that takes two registers is kept in halves,
+    unless it `is_carry`: the one running value that a scan passes from each half to the next.
     """
 
-    def __init__(self, nest: Nest, reduction: ReduceOp) -> None:
+    def __init__(self, nest: Nest, reduction: ReduceOp, is_carry: bool = False) -> None:
         self.nest, self.reduction = nest, reduction
         self.combiner = noted_str(reduction, "by")
         dtype = dtype_of(reduction.operands[0].type)
@@ -203,11 +203,16 @@ class Accumulator:
         self.identity = nest.literal(bodies.identity(self.combiner, dtype), dtype)
         self.widens = self.combiner == "arith.addf" and dtype == F32
         whole = nest.vector(F64) if self.widens else self.term
-        halves = nest.registers(whole)
-        self.vector = whole._replace(lanes=whole.lanes // halves)
+        self.halves = nest.registers(whole)
+        self.vector = whole._replace(lanes=whole.lanes // self.halves)
+        self.is_across_lanes = nest.along in nest.reduced
+        self.extent = highest(nest.op.indexing.domain[nest.along])
+        # A short loop leaves the upper lanes empty.
+        self.filled = self.halves if self.extent > self.vector.lanes else 1
+        count = 1 if is_carry else self.filled if self.is_across_lanes else self.halves
         name = f"total{nest.reductions.index(reduction)}"
         start = f"splat_{self.vector}(0)" if self.widens else self.identity
-        suffixes = ("", "_high")[:halves]
+        suffixes = ("", "_high")[:count]
         self.names = [nest.running(self.vector, name + suffix, start) for suffix in suffixes]
 
     def combine(self, other: str, half: int = 0) -> None:
@@ -218,9 +223,9 @@ class Accumulator:
         """The current terms, or half of them, in the type of the running value."""
         nest = self.nest
         term = nest.value(self.reduction.operands[0])
-        if nest.along in nest.reduced and nest.count != nest.lanes:
+        if self.is_across_lanes and nest.count != nest.lanes:
             term = f"first_lanes_{self.term}({term}, {nest.count}, {self.identity})"
-        if len(self.names) > 1:
+        if self.halves > 1:
             return f"widen_{self.term}({term}, {half})"
         return f"CONVERT({self.vector}, {term})" if self.widens else term
 
@@ -233,20 +238,18 @@ class Accumulator:
         return halves[0] if result == self.vector else f"CONVERT({result}, {halves[0]})"
 
     def add(self) -> None:
-        # A short loop leaves the upper lanes empty.
-        is_long = highest(self.nest.op.indexing.domain[self.nest.along]) > self.vector.lanes
-        for half in range(len(self.names) if is_long else 1):
+        for half in range(self.filled):
             self.combine(self.widened(half), half)
 
     def finish(self) -> None:
         nest, (low, *high), (result,) = self.nest, self.names, self.reduction.results
-        is_across_lanes = nest.along in nest.reduced
-        if is_across_lanes:
-            extent = highest(nest.op.indexing.domain[nest.along])
-            if high and extent > self.vector.lanes:
+        if self.is_across_lanes:
+            if high:
                 self.combine(high[0])
-            for bit in range((min(self.vector.lanes, extent) - 1).bit_length()):
+            for bit in range((min(self.vector.lanes, self.extent) - 1).bit_length()):
                 self.combine(f"exchange_{self.vector}({low}, {bit})")
         nest.combine_shares(self)
-        spread = f"splat_{nest.type(result)}({low}[0])"
-        nest.define(result, spread if high and is_across_lanes else self.narrowed(self.names))
+        if self.is_across_lanes and self.halves > 1:
+            nest.define(result, f"splat_{nest.type(result)}({low}[0])")
+        else:
+            nest.define(result, self.narrowed(self.names))

@@ -26,10 +26,10 @@ class _AlongRows(Nest):
     def emit(self) -> None:
         (reduction,) = self.reductions
         for _ in self.points(self.op.indexing.kept):
-            carry = Accumulator(self, reduction)
-            total, vector = carry.names[0], carry.vector
+            carry = Accumulator(self, reduction, is_carry=True)
+            (total,), vector = carry.names, carry.vector
             for _ in self.points(self.reduced):
-                parts = [f"part{half}" for half in range(len(carry.names))]
+                parts = [f"part{half}" for half in range(carry.halves)]
                 for half, part in enumerate(parts):
                     within = f"running_sums_{vector}({carry.widened(half)})"
                     sums = expression(carry.combiner, [total, within], vector)

@@ -38,6 +38,18 @@ class Writer:
         self.depth -= 1
         self("}" + closing)
 
+    def mentions(self, name: str, since: int) -> bool:
+        return name in identifiers("\n".join(self.lines[since:]))
+
+    @contextmanager
+    def declaring(self, name: str, declaration: str) -> Iterator[None]:
+        """The declaration stays only if what is written meanwhile mentions `name`."""
+        self(declaration)
+        after = len(self.lines)
+        yield
+        if not self.mentions(name, after):
+            del self.lines[after - 1]
+
     @contextmanager
     def loop(
         self,
@@ -75,11 +87,9 @@ class Writer:
                 with self.loop(index, whole, last, edge):
                     yield Tile(edge, f"least({last} - {index}, {edge})")
                 return
-            self(f"const int64_t {index} = {whole};")
-            declared = len(self.lines)
-            yield Tile(left, left) if isinstance(left, int) else Tile(step, f"({last} - {index})")
-            if index not in identifiers("\n".join(self.lines[declared:])):
-                del self.lines[declared - 1]
+            tile = Tile(left, left) if isinstance(left, int) else Tile(step, f"({last} - {index})")
+            with self.declaring(index, f"const int64_t {index} = {whole};"):
+                yield tile
 
 
 def integer(dim: Dim) -> str:
