@@ -1,7 +1,4 @@
-"""A kernel's loops and index maps, and their syntax.
-
-over [32, 64, 16] reduce [2] reads([16, 0, 1], [0, 1, 64] + 128) writes([64, 1, 0])
-"""
+"""A kernel's loops, and the index map of each buffer that it touches."""
 
 from __future__ import annotations
 
@@ -9,13 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from xdsl.ir import Data
-from xdsl.irdl import irdl_attr_definition
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
-
 from fluid.dialect.access import Access, Panels
-from fluid.dialect.sizes import Dim, Shape, Size, ceil_div, fixed, parse_dim, product
+from fluid.dialect.sizes import Dim, Shape, ceil_div, product
 from fluid.dialect.spec import with_dim
 
 
@@ -128,73 +120,3 @@ class Indexing(NamedTuple):
                 merged.add(outer)
         remaining = [dim for dim in range(len(domain)) if dim not in merged]
         return self._replace(domain=tuple(domain)).select(remaining)
-
-    def __str__(self) -> str:
-        reduce = f" reduce {list(self.reduced)}" if self.reduced else ""
-        reads, writes = (", ".join(map(_access_text, part)) for part in (self.reads, self.writes))
-        return f"over {_listed(self.domain)}{reduce} reads({reads}) writes({writes})"
-
-
-_LISTS = ("sections", "reach", "nested")
-
-
-def _text(dim: Dim) -> str:
-    return f'"{dim}"' if isinstance(dim, Size) else str(dim)
-
-
-def _listed(dims: Shape) -> str:
-    return f"[{', '.join(map(_text, dims))}]"
-
-
-def _access_text(access: Access) -> str:
-    optional = (
-        f" + {_text(access.offset)}" if access.offset else "",
-        f" panels {_listed(access.panels)}" if access.panels else "",
-        *(f" {name} {_listed(numbers)}" for name in _LISTS if (numbers := getattr(access, name))),
-    )
-    return f"{_listed(access.strides)}{''.join(optional)}"
-
-
-def parse_indexing(parser: AttrParser) -> Indexing:
-    def dim() -> Dim:
-        text = parser.parse_optional_str_literal()
-        return parser.parse_integer() if text is None else parse_dim(text)
-
-    def dims() -> Shape:
-        return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, dim))
-
-    def optional(keyword: str) -> Shape:
-        return dims() if parser.parse_optional_keyword(keyword) else ()
-
-    def numbers(keyword: str) -> tuple[int, ...]:
-        return tuple(map(fixed, optional(keyword)))
-
-    def access() -> Access:
-        strides = dims()
-        offset = dim() if parser.parse_optional_punctuation("+") else 0
-        if len(listed := optional("panels")) not in (0, 3):
-            parser.raise_error("expected panels [loop, width, stride]")
-        panels = Panels(fixed(listed[0]), *listed[1:]) if listed else None
-        return Access(
-            strides, offset, panels, numbers("sections"), optional("reach"), optional("nested")
-        )
-
-    def accesses(keyword: str) -> tuple[Access, ...]:
-        parser.parse_keyword(keyword)
-        return tuple(parser.parse_comma_separated_list(parser.Delimiter.PAREN, access))
-
-    parser.parse_keyword("over")
-    return Indexing(dims(), numbers("reduce"), accesses("reads"), accesses("writes"))
-
-
-@irdl_attr_definition
-class IndexingAttr(Data[Indexing]):
-    name = "kernel.indexing"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Indexing:
-        with parser.in_angle_brackets():
-            return parse_indexing(parser)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")

@@ -28,7 +28,8 @@ from fluid.dialect.attributes import (
 )
 from fluid.dialect.estimates import eventual
 from fluid.dialect.gpu import STRIP_BLOCKS
-from fluid.dialect.indexing import Indexing, IndexingAttr, parse_indexing
+from fluid.dialect.indexing import Indexing
+from fluid.dialect.indexing_syntax import IndexingAttr, indexing_text, parse_indexing
 from fluid.dialect.operation import parse_operand, parse_result_types, print_result_types
 from fluid.dialect.sizes import Dim, fixed, least, product
 from fluid.dialect.spec import F32, F64
@@ -58,7 +59,7 @@ class _Plain(Operation):
     def print(self, printer: Printer) -> None:
         printer.print_operands(self.operands)
         if isinstance(self, KernelOp):
-            printer.print_string(f" {self.indexing}")
+            printer.print_string(f" {indexing_text(self.indexing)}")
         printer.print_op_attributes(self.attributes)
         if self.results:
             print_result_types(printer, self)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from math import inf
-from operator import mul
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -16,7 +13,6 @@ from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, value_spec
 from fluid.dialect.definition import Definition
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.estimates import eventual
 from fluid.dialect.kernel import (
     SCALAR_OPS,
     CheckOp,
@@ -41,12 +37,13 @@ from fluid.dialect.ops import (
     views,
 )
 from fluid.dialect.signature import Signature, retype, set_name
-from fluid.dialect.sizes import Dim, Shape
+from fluid.dialect.sizes import Dim
 from fluid.dialect.spec import Spec, axis_index, with_dim
 from fluid.dialect.syntax import blaming
 from fluid.transforms.decompose import Decompose
 from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.lower_products import lower_contract, lower_matmul
+from fluid.transforms.lower_views import is_inner_concat, lower_concat, lower_innermost, lower_view
 from fluid.transforms.lowering import Body, Lowering, View, memory_order, uniform, whole
 from fluid.transforms.ordering import producers, rearrange
 
@@ -60,47 +57,6 @@ def _table(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     return whole(
         lowering.insert(kind.create(result_types=op.result_types, attributes=held)).results[0]
     )
-
-
-def _reshapable_order(access: Access, old: Shape, new: Shape) -> list[int]:
-    """An order of the old axes, close to the one in memory, in which they reshape to the new."""
-    boundaries = set(accumulate(new, mul, initial=1))
-    groups: list[list[int]] = []
-    for axis, before in enumerate(accumulate(old[:-1], mul, initial=1)):
-        if before in boundaries and (old[axis] != 1 or not groups):
-            groups.append([])
-        groups[-1].append(axis)
-    strides = [abs(eventual(stride)) for stride in access.strides]
-    closest = [min(filter(None, (strides[a] for a in g)), default=inf) for g in groups]
-    return [
-        axis
-        for _, group in sorted(zip(closest, groups, strict=True), key=lambda g: -g[0])
-        for axis in group
-    ]
-
-
-def _view(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
-    view, before = lowering.view(op.operands[0]), value_spec(op.operands[0])
-    shape, index_map = before.shape, op.definition.index_map
-    assert index_map is not None
-
-    def restated(access: Access) -> Access | None:
-        result: Access | None = index_map(access, shape, spec.shape, **op.settings)
-        return result
-
-    if restated(view.access) is None:
-        order = _reshapable_order(view.access, shape, spec.shape)
-        view = lowering.copy(view, before, order)
-    access = restated(view.access)
-    assert access is not None
-    return view.through(access)
-
-
-def _innermost(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
-    view, axis = lowering.view(op.operands[0]), axis_index(op.settings["axis"], len(spec.shape))
-    if view.access.strides[axis] == 1 or spec.shape[axis] == 1:
-        return view
-    return lowering.copy(view, spec, sorted(memory_order([view]), key=lambda other: other == axis))
 
 
 def _elementwise(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
@@ -192,68 +148,6 @@ def _scatter(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     ).through(layout)
 
 
-def _is_inner_concat(value: SSAValue) -> bool:
-    """Its pieces can go straight to their places in the concatenation that is its only use."""
-    user = value.get_user_of_unique_use()
-    return (
-        producer(value) is views.concat
-        and isinstance(user, FluidOp)
-        and user.definition is views.concat
-    )
-
-
-def _pieces(op: FluidOp, corner: Shape) -> Iterator[tuple[SSAValue, Shape]]:
-    axis = axis_index(op.settings["axis"], len(corner))
-    for piece in op.operands:
-        if isinstance(piece.owner, FluidOp) and _is_inner_concat(piece):
-            yield from _pieces(piece.owner, corner)
-        elif value_spec(piece).elements and producer(piece) is not constants.empty:
-            yield piece, corner
-        length = value_spec(piece).shape[axis]
-        corner = (*corner[:axis], corner[axis] + length, *corner[axis + 1 :])
-
-
-def _order_for_reshape(value: SSAValue, order: list[int]) -> list[int]:
-    """If a reshape is to read it, perhaps transposed, an order in which that needs no copy."""
-
-    def reader(of: SSAValue, definition: Definition) -> FluidOp | None:
-        users = (use.operation for use in of.uses)
-        return next(
-            (u for u in users if isinstance(u, FluidOp) and u.definition is definition), None
-        )
-
-    shape = value_spec(value).shape
-    axes = list(range(len(shape)))
-    if turned := reader(value, views.transpose):
-        axes, value = list(turned.settings["axis"]), turned.results[0]
-    if not (user := reader(value, views.reshape)):
-        return order
-    access, old = Access.in_order(shape, order).select(axes), tuple(shape[a] for a in axes)
-    new = value_spec(user.results[0]).shape
-    return (
-        order
-        if access.reshape(old, new)
-        else [axes[a] for a in _reshapable_order(access, old, new)]
-    )
-
-
-def _concat(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
-    """Each piece is copied to its place. Fusion then has its producer write there instead."""
-    pieces = list(_pieces(op, (0,) * len(spec.shape)))
-    order = memory_order([uniform(0, spec), *(lowering.view(piece) for piece, _ in pieces)])
-    order = _order_for_reshape(op.results[0], order)
-    layout, parts = Access.in_order(spec.shape, order), []
-    for piece, corner in pieces:
-        offset = sum(start * stride for start, stride in zip(corner, layout.strides, strict=True))
-        shape, write = value_spec(piece).shape, layout._replace(offset=offset)
-        parts.append(
-            lowering.nest(spec, shape, [lowering.view(piece)], write=write, order=order).buffer
-        )
-    (join,) = lowering.insert(JoinOp.create(operands=parts, result_types=op.result_types)).results
-    set_name(join, op.results[0].name_hint)
-    return View(join, layout, spec.dtype)
-
-
 def _exchange(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     """The sum overwrites a concatenation, or else a copy that fusion has the producer write."""
     (x,) = op.operands
@@ -278,8 +172,8 @@ _LOWERINGS: dict[Definition, Callable[[Lowering, FluidOp, Spec], View]] = {
     constants.constant: _table,
     constants.iota: _table,
     collectives.all_reduce: _exchange,
-    views.concat: _concat,
-    views.innermost: _innermost,
+    views.concat: lower_concat,
+    views.innermost: lower_innermost,
     linear.matmul: lower_matmul,
     linear.contract: lower_contract,
     scans.cumsum: _cumsum,
@@ -303,11 +197,15 @@ def _lower(lowering: Lowering, op: FluidOp) -> None:
     if definition is views.require:
         _check(lowering, op)
     family = (
-        _view if definition.index_map else _elementwise if definition.is_elementwise else _reduction
+        lower_view
+        if definition.index_map
+        else _elementwise
+        if definition.is_elementwise
+        else _reduction
     )
     if (spec := value_spec(result)).elements == 0:
         lowering.views[result] = uniform(0, spec)
-    elif not _is_inner_concat(result):
+    elif not is_inner_concat(result):
         lowering.views[result] = _LOWERINGS.get(definition, family)(lowering, op, spec)
 
 

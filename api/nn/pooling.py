@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 from fluid import ufuncs
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops.convolutions import pool2d
+from fluid.dialect.ops.pooling import pool2d
 from fluid.dialect.ops.positions import take_unchecked
 from fluid.dialect.ops.reductions import reduce_mean, reduce_sum
 from fluid.dialect.ops.scalar import where

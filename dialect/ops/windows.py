@@ -16,6 +16,9 @@ from fluid.dialect.ops.views import concat, narrow, spread, transpose
 from fluid.dialect.sizes import Dim, Shape, Size, fixed
 from fluid.dialect.spec import Array, Spec, axis_indices, with_dim
 
+# Of [batch, channels, height, width].
+IMAGE_AXES = (2, 3)
+
 
 @composite
 def pad(x: Value, *, paddings: Shape, pad_value: float = 0.0) -> Value:

@@ -9,8 +9,9 @@ from typing import Any
 
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops.convolutions import conv2d, conv2d_transpose, pool2d
+from fluid.dialect.ops.convolutions import conv2d, conv2d_transpose
 from fluid.dialect.ops.linear import contract
+from fluid.dialect.ops.pooling import pool2d
 from fluid.dialect.ops.reductions import reduce_max, reduce_sum
 from fluid.dialect.ops.scalar import elementwise_pow
 from fluid.dialect.ops.views import reverse, spread, transpose
