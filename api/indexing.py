@@ -126,9 +126,7 @@ def index_value(x: Value, items: Sequence[Any]) -> Value:
         if count != size or (step < 0 and size not in (0, 1)):
             cuts.append((axis, *_bounds(start, count, step, size)))
     if cuts:
-        axes, starts, ends, strides = zip(*cuts, strict=True)
-        stepped = {"strides": strides} if set(strides) != {1} else {}
-        x = views.slice(x, axes=axes, starts=starts, ends=ends, **stepped)
+        x = views.stepped(x, *zip(*cuts, strict=True))
     x = x.reshape(tuple(shape))
     if not arrays:
         return x

@@ -70,10 +70,9 @@ def _saved_program(path: str, replacements: Mapping[str, Any]) -> Program:
 
 def _bound(module: ModuleOp, values: Mapping[str, Any]) -> Program:
     signature = Signature(entry_function(module))
+    is_laid_out = any(p.members or p.panel for p in signature.persistables)
     for op in signature.block.ops:
-        if op.dialect_name() == "kernel" or any(
-            p.members or p.panel for p in signature.persistables
-        ):
+        if is_laid_out or op.dialect_name() == "kernel":
             with syntax.blaming(op):
                 raise ArgumentError("this program is already lowered; compile its fluid form")
     storages = {

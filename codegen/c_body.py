@@ -16,12 +16,9 @@ from fluid.codegen.writer import Writer, digits, integer, scaled, total
 from fluid.dialect import bodies
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import dtype_of, noted_ints, value_spec
-from fluid.dialect.kernel import IotaOp, KernelOp, PickOp, PutOp, ReduceOp
+from fluid.dialect.kernel import IotaOp, KernelOp, PickOp, PutOp
 from fluid.dialect.sizes import Dim, Size, least, product
 from fluid.dialect.spec import BOOL, DTYPE_NAMES, DType
-
-# Stands among a value's loops to say that it exists only once a sum is complete.
-AFTER_SUM = -1
 
 
 def element(dtype: DType) -> str:
@@ -40,6 +37,10 @@ def position(access: Access, indices: Sequence[str]) -> str:
         panel, within = (f"{indices[dim]} {sign} {integer(width)}" for sign in "/%")
         terms[dim] = total(scaled(panel, stride), scaled(within, access.strides[dim]))
     return total(*terms)
+
+
+def offset(access: Access) -> str:
+    return integer(access.offset) if access.offset else ""
 
 
 def nested_position(access: Access, depth: Dim, run: str) -> str:
@@ -68,18 +69,7 @@ class Body(ABC):
         self.indices = [f"i{dim}" for dim in range(len(op.indexing.domain))]
         self.steps = ["0"] * len(self.indices)
         self.count: int | str = self.lanes
-        # The loops that each value varies along.
-        summed = frozenset([*op.indexing.kept, AFTER_SUM])
-        self.varies: dict[SSAValue, frozenset[int]] = dict.fromkeys(op.body.args, summed)
-        for value, index in self.read_of.items():
-            read = op.indexing.reads[index]
-            moving = [dim for dim, stride in enumerate(read.strides) if stride]
-            self.varies[value] = frozenset([*moving, read.panels.dim] if read.panels else moving)
-        for inner in op.body.ops:
-            dims = frozenset[int]().union(*(self.varies[x] for x in inner.operands))
-            self.varies |= dict.fromkeys(
-                inner.results, summed if isinstance(inner, ReduceOp) else dims
-            )
+        self.varies = bodies.variation(op)
         self.live = set(op.yielded)
         for inner in reversed(op.body.ops):
             if not self.live.isdisjoint(inner.results):
@@ -182,8 +172,7 @@ class Body(ABC):
         dtype, stride, at = value_spec(source).dtype, access.strides[self.along], self.at(access)
         stored, pointer = Vector(element(dtype), self.lanes), f"in{index}"
         if not is_pointer(source):
-            start = total(at, integer(access.offset) if access.offset else "")
-            return f"ramp_{stored}({start}, {integer(stride)})"
+            return f"ramp_{stored}({total(at, offset(access))}, {integer(stride)})"
         if chosen is not None and self.along not in self.varies[chosen]:
             at, chosen = self.reached(access, chosen), None
         if chosen is not None:

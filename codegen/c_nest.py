@@ -195,7 +195,7 @@ class Accumulator:
     unless it `is_carry`: the one running value that a scan passes from each half to the next.
     """
 
-    def __init__(self, nest: Nest, reduction: ReduceOp, is_carry: bool = False) -> None:
+    def __init__(self, nest: Nest, reduction: ReduceOp, *, is_carry: bool = False) -> None:
         self.nest, self.reduction = nest, reduction
         self.combiner = noted_str(reduction, "by")
         dtype = dtype_of(reduction.operands[0].type)

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from fluid.codegen.c_body import c_type
+from fluid.codegen.c_body import c_type, offset
 from fluid.codegen.cuda_kernels import CudaContraction, CudaNest, shared_bytes
 from fluid.codegen.library import header, helpers_for
-from fluid.codegen.program import Program, comment, offset, over_strips
+from fluid.codegen.program import Program, comment, over_strips
 from fluid.codegen.writer import Writer, integer, sizes_in, total
 from fluid.dialect.attributes import noted_dim, noted_int, noted_ints, noted_str, value_spec
 from fluid.dialect.gpu import BLOCK_THREADS, NVCC_FLAGS, STRIP_BLOCKS
@@ -53,7 +53,7 @@ class CudaSource(Program):
     def call_library(self, op: ContractOp) -> None:
         *batch, rows, columns, depth = op.indexing.domain
         scalar, arguments = c_type(op.operands[0]), []
-        for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True)):
+        for index, (value, access) in enumerate(op.accesses):
             pointer = total(f"({scalar} *)({self.address(value)})", offset(access))
             strides = (
                 access.strides[0] if batch else 0,

@@ -10,7 +10,7 @@ from itertools import groupby
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from fluid.codegen.c_body import Body, c_type, is_pointer
+from fluid.codegen.c_body import Body, c_type, is_pointer, offset
 from fluid.codegen.expressions import number
 from fluid.codegen.writer import (
     SIZE_PREFIX,
@@ -22,13 +22,11 @@ from fluid.codegen.writer import (
     sizes_in,
     total,
 )
-from fluid.dialect.access import Access
 from fluid.dialect.attributes import (
     READERS,
     noted_dim,
     noted_dims,
     noted_int,
-    noted_str,
     value_spec,
 )
 from fluid.dialect.estimates import derived_size, strip_number
@@ -36,6 +34,7 @@ from fluid.dialect.kernel import CheckOp, ExchangeOp, KernelOp, StartExchangeOp,
 from fluid.dialect.signature import Signature
 from fluid.dialect.sizes import parse_dim, product
 from fluid.dialect.syntax import blaming
+from fluid.dialect.work import source_ops
 
 _LOCATORS = {
     "arena": "workspace + {}",
@@ -45,10 +44,6 @@ _LOCATORS = {
     "state": "state[{}]",
     "table": "table{}",
 }
-
-
-def offset(access: Access) -> str:
-    return integer(access.offset) if access.offset else ""
 
 
 @contextmanager
@@ -64,9 +59,10 @@ def over_strips(out: Writer, op: Operation, start: str, end: str, step: str) -> 
 
 
 def comment(op: KernelOp) -> str:
-    held = dict.fromkeys(name.partition(".")[0] for name in noted_str(op, "origin").split())
     extents = " x ".join(text if len(text) < 30 else "?" for text in map(str, op.indexing.domain))
-    return "// " + re.sub(r"[^\w, ]", "_", ", ".join(held), flags=re.ASCII) + f": {extents}"
+    return (
+        "// " + re.sub(r"[^\w, ]", "_", ", ".join(source_ops(op)), flags=re.ASCII) + f": {extents}"
+    )
 
 
 class Program:
@@ -175,7 +171,7 @@ class Program:
         roles += [f"{c_type(x)} *out{i}" for i, x in enumerate(op.results)]
         arguments = {
             role: total(self.name(value), offset(access) * (not access.sections))
-            for role, value, access in zip(roles, op.touched, op.indexing.accesses, strict=True)
+            for role, (value, access) in zip(roles, op.accesses, strict=True)
             if role.partition("*")[2] in used
         } | dict(extra)
         arguments |= {f"int64_t {name}": name for name in sizes_in(str(body))}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,8 +20,12 @@ from fluid.dialect.attributes import (
     value_spec,
 )
 from fluid.dialect.kernel import IotaOp, KernelOp, PackOp, ReduceOp, RemFOp, SizeOp
+from fluid.dialect.ops.reductions import extremes
 from fluid.dialect.sizes import Size
 from fluid.dialect.spec import BOOL, DType
+
+# Stands among a value's loops to say that it exists only once a sum is complete.
+AFTER_SUM = -1
 
 _KINDS: list[type[Operation]] = [*arith.Arith.operations, *Math.operations, RemFOp, PackOp]
 _CLASSES = {kind.name: kind for kind in _KINDS}
@@ -94,8 +97,7 @@ def convert(block: Block, value: SSAValue, to: DType) -> SSAValue:
 def identity(combiner: str, dtype: DType) -> float:
     """What a reduction by the arith op `combiner` starts from."""
     if combiner.startswith(("arith.max", "arith.min")):
-        limits = np.iinfo(dtype) if dtype.kind == "i" else None
-        low, high = (limits.min, limits.max) if limits else (-math.inf, math.inf)
+        low, high = extremes(dtype)
         return low if combiner.startswith("arith.max") else high
     return 1 if combiner.startswith(("arith.mul", "arith.and")) else 0
 
@@ -115,7 +117,7 @@ def crosswise(op: KernelOp, across: int, along: int) -> list[int]:
     width = element_bytes(op)
     return [
         index
-        for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True))
+        for index, (value, access) in enumerate(op.accesses)
         if access.strides[across] == 1 and access.strides[along] not in (0, 1)
         if value_spec(value).dtype.itemsize == width and not isinstance(value.owner, IotaOp)
     ]
@@ -128,6 +130,19 @@ def stages(op: KernelOp) -> dict[SSAValue, int]:
         after = max((stage[x] for x in inner.operands), default=0)
         stage |= dict.fromkeys(inner.results, after + isinstance(inner, ReduceOp))
     return stage
+
+
+def variation(op: KernelOp) -> dict[SSAValue, frozenset[int]]:
+    """For each value in the body, the loops that it varies along."""
+    summed = frozenset([*op.indexing.kept, AFTER_SUM])
+    varies: dict[SSAValue, frozenset[int]] = dict.fromkeys(op.body.args, summed)
+    for value, read in op.input_reads.items():
+        moving = [dim for dim, stride in enumerate(read.strides) if stride]
+        varies[value] = frozenset([*moving, read.panels.dim] if read.panels else moving)
+    for inner in op.body.ops:
+        dims = frozenset[int]().union(*(varies[x] for x in inner.operands))
+        varies |= dict.fromkeys(inner.results, summed if isinstance(inner, ReduceOp) else dims)
+    return varies
 
 
 def spread_results(op: KernelOp) -> list[int]:

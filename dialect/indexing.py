@@ -29,6 +29,10 @@ class Indexing(NamedTuple):
     def accesses(self) -> tuple[Access, ...]:
         return self.reads + self.writes
 
+    @property
+    def scatters(self) -> bool:
+        return any(write.reach for write in self.writes)
+
     def extents(self, dims: Sequence[int]) -> Shape:
         return tuple(self.domain[dim] for dim in dims)
 

@@ -17,6 +17,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
+from fluid.dialect.access import Access
 from fluid.dialect.attributes import (
     ELEMENT_TYPES,
     READERS,
@@ -116,6 +117,10 @@ class KernelOp(_Plain):
         return self.body.args[bool(self.factors) :]
 
     @property
+    def input_reads(self) -> dict[SSAValue, Access]:
+        return dict(zip(self.inputs, self.indexing.reads[self.factors :], strict=True))
+
+    @property
     def yielded(self) -> Sequence[SSAValue]:
         assert self.body.last_op is not None
         return self.body.last_op.operands
@@ -124,6 +129,11 @@ class KernelOp(_Plain):
     def touched(self) -> tuple[SSAValue, ...]:
         """The buffer of each of `indexing.accesses`."""
         return (*self.operands, *self.results)
+
+    @property
+    def accesses(self) -> list[tuple[SSAValue, Access]]:
+        """Each operand and result, with its index map."""
+        return list(zip(self.touched, self.indexing.accesses, strict=True))
 
     def verify_(self) -> None:
         self.expect(isinstance(self.properties.get("indexing"), IndexingAttr), "needs an indexing")
@@ -347,45 +357,37 @@ class PackOp(_Binary):
     name = "kernel.pack_bf16"
 
 
-class PickOp(_Plain):
-    """In a kernel's body: the element that an index chooses, within an operand's `reach`."""
-
-    name = "kernel.pick"
+class _Indexed(_Plain):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
+        alike = len(self.operands) == 2 and self.result_types == self.operand_types[:1]
+        self.expect(alike, "takes an element and an index")
+
+
+class PickOp(_Indexed):
+    """In a kernel's body: the element that an index chooses, within an operand's `reach`."""
+
+    name = "kernel.pick"
+
+    def verify_(self) -> None:
+        super().verify_()
         kernel = self.parent_op()
-        self.expect(
-            len(self.operands) == 2 and self.result_types == self.operand_types[:1],
-            "takes an element and an index",
-        )
-        self.expect(
-            isinstance(kernel, KernelOp)
-            and any(
-                argument is self.operands[0] and read.reach
-                for argument, read in zip(
-                    kernel.inputs, kernel.indexing.reads[kernel.factors :], strict=True
-                )
-            ),
-            "needs an operand with a reach",
-        )
+        read = kernel.input_reads.get(self.operands[0]) if isinstance(kernel, KernelOp) else None
+        self.expect(read and read.reach, "needs an operand with a reach")
 
 
-class PutOp(_Plain):
+class PutOp(_Indexed):
     """In a nest's body, to be yielded: a value to add at an index, within a result's `reach`.
 
     The result starts as zeros. One thread does all the additions that could meet, in order.
     """
 
     name = "kernel.put"
-    traits = traits_def(Pure())
 
     def verify_(self) -> None:
+        super().verify_()
         nest = self.parent_op()
-        self.expect(
-            len(self.operands) == 2 and self.result_types == self.operand_types[:1],
-            "takes an element and an index",
-        )
         self.expect(
             isinstance(nest, NestOp)
             and all(

@@ -15,6 +15,7 @@ from xdsl.ir import SSAValue
 
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import noted_dims, noted_str, value_spec
+from fluid.dialect.bodies import variation
 from fluid.dialect.estimates import derived_size, strip_number
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import ContractOp, IotaOp, KernelOp, ReduceOp
@@ -59,18 +60,12 @@ def _flops(op: KernelOp, indexing: Indexing) -> int:
     """A multiply-add counts as two, and any other float op as one, even `exp`."""
     points, kept = math.prod(map(fixed, indexing.domain)), fixed(indexing.points(indexing.kept))
     flops = 2 * points if isinstance(op, ContractOp) and not _is_fallback(op) else 0
-    varying: set[SSAValue] = {
-        value
-        for value, read in zip(op.inputs, indexing.reads[op.factors :], strict=True)
-        if any(read.strides[dim] for dim in indexing.reduced)
-    }
+    varies = variation(op)
     for inner in op.body.ops:
-        is_reduction, varies = isinstance(inner, ReduceOp), not varying.isdisjoint(inner.operands)
-        if varies and not is_reduction:
-            varying.update(inner.results)
-        is_arithmetic = is_reduction or inner.dialect_name() in ("arith", "math")
+        is_arithmetic = isinstance(inner, ReduceOp) or inner.dialect_name() in ("arith", "math")
         if is_arithmetic and inner.operands and isinstance(inner.operands[0].type, AnyFloat):
-            flops += points if varies else kept
+            is_outer = all(varies[x].isdisjoint(indexing.reduced) for x in inner.operands)
+            flops += kept if is_outer else points
     return flops
 
 

@@ -66,7 +66,7 @@ def _tile_nest(op: NestOp) -> None:
         # Adjacent threads need only fill a cache line. The rest go down the columns.
         room = BLOCK_THREADS // _power_of_two(min(results, WARP // lanes))
         sharers = min(_power_of_two(min(terms // 4, wanted)), room)
-    sharers = 1 if any(write.reach for write in indexing.writes) else min(sharers, BLOCK_THREADS)
+    sharers = 1 if indexing.scatters else min(sharers, BLOCK_THREADS)
     annotate(op, lanes=(along, lanes), sharers=sharers)
 
 

@@ -38,7 +38,7 @@ class Group:
         self.members = {op: indexing}
         self.loops = indexing._replace(reads=(), writes=())
         self.contraction = op if isinstance(op, ContractOp) else None
-        self.scatters = any(write.reach for write in indexing.writes)
+        self.scatters = indexing.scatters
         self.width = element_bytes(op) if isinstance(op, KernelOp) else 0
         self.is_fusible = (
             isinstance(op, KernelOp)

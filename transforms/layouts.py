@@ -12,14 +12,7 @@ from fluid.dialect.access import Access, Panels
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.kernel import ContractOp, KernelOp
 from fluid.dialect.signature import Signature, retype
-from fluid.dialect.sizes import (
-    Dim,
-    Shape,
-    Size,
-    ceil_div,
-    fixed,
-    quotient,
-)
+from fluid.dialect.sizes import Dim, Shape, Size, ceil_div, fixed, quotient
 from fluid.dialect.spec import KEEP_LAYOUT, Spec
 from fluid.transforms import statistics
 from fluid.transforms.costs import L1_BYTES
@@ -91,7 +84,7 @@ class PackWeights(FunctionPass):
             spec, update = value_spec(persistable.value), persistable.update
             if len(spec.shape) != 2 or spec.dtype.kind != "f" or KEEP_LAYOUT in persistable.keeps:
                 continue
-            (rows, columns), lanes = spec.fixed_shape, cpu.vector_bytes // spec.dtype.itemsize
+            (rows, columns), lanes = spec.fixed_shape, cpu.lanes(spec.dtype.itemsize)
             width = min(ceil_div(columns, lanes), cpu.tile_vectors) * lanes
             is_fine = columns % lanes == 0 and (columns == width or spec.nbytes <= L1_BYTES)
             if is_fine or min(rows, columns) <= 1:
@@ -126,7 +119,7 @@ class PadRows(FunctionPass):
                 columns, spec = op.indexing.domain[write.strides.index(1)], value_spec(value)
                 if isinstance(columns, Size):
                     continue
-                lanes = cpu.vector_bytes // spec.dtype.itemsize
+                lanes = cpu.lanes(spec.dtype.itemsize)
                 width = ceil_div(columns, lanes) * lanes
                 is_matrix = quotient(spec.elements, columns) not in (None, 1)
                 if (

@@ -19,6 +19,7 @@ from fluid.dialect.estimates import eventual
 from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import IotaOp, JoinOp, KernelOp, NestOp, ReduceOp, YieldOp
 from fluid.dialect.operation import FluidOp
+from fluid.dialect.ops.reductions import kept_shape
 from fluid.dialect.signature import Signature, set_name
 from fluid.dialect.sizes import Shape, Size
 from fluid.dialect.spec import DType, Spec
@@ -111,8 +112,7 @@ class Lowering:
             else:
                 arguments.append(bodies.literal(block, source, dtype))
         order = order or memory_order(inputs)
-        kept = tuple(1 if dim in reduced else n for dim, n in enumerate(domain))
-        write = write or Access.in_order(kept, order)
+        write = write or Access.in_order(kept_shape(domain, reduced), order)
         indexing = Indexing(domain, reduced, tuple(reads), (write,))
         loops = indexing.select(order).without_single_steps()
         value = body(block, arguments)

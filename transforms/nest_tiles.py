@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from xdsl.ir import SSAValue
-
 from fluid.dialect.attributes import annotate, noted_ints
-from fluid.dialect.bodies import crosswise, element_bytes, spread_results, stages
+from fluid.dialect.bodies import (
+    AFTER_SUM,
+    crosswise,
+    element_bytes,
+    spread_results,
+    stages,
+    variation,
+)
 from fluid.dialect.cpus import Cpu
 from fluid.dialect.estimates import typical
 from fluid.dialect.kernel import KernelOp, NestOp
@@ -37,15 +42,11 @@ def _sweeps(op: KernelOp) -> int:
     return max([0, *stage.values(), *stores])
 
 
-def _scatters(op: KernelOp) -> bool:
-    return any(write.reach for write in op.indexing.writes)
-
-
 def suits_row_blocks(op: KernelOp) -> bool:
     """Whether it has rows, with vectors along them, that it goes over more than once."""
     indexing, along = op.indexing, noted_ints(op, "lanes")[:1]
     is_along_rows = bool(indexing.kept and along) and along[0] in indexing.reduced
-    return is_along_rows and _sweeps(op) > 1 and not _scatters(op)
+    return is_along_rows and _sweeps(op) > 1 and not indexing.scatters
 
 
 def suits_column_blocks(op: KernelOp) -> bool:
@@ -58,18 +59,13 @@ def suits_column_blocks(op: KernelOp) -> bool:
 
 def _has_work_for_each_column(op: KernelOp) -> bool:
     """Such as a reciprocal before the sum, which a block of columns would compute for each row."""
-    reads = zip(op.inputs, op.indexing.reads, strict=True)
-    varying: set[SSAValue] = {x for x, a in reads if any(a.strides[d] for d in op.indexing.reduced)}
-    for inner in op.body.ops:
-        if not varying.isdisjoint(inner.operands):
-            varying.update(inner.results)
-        elif inner.name in costs.SLOW_OPS:
-            return True
-    return False
+    varies, later = variation(op), {*op.indexing.reduced, AFTER_SUM}
+    slow = (inner for inner in op.body.ops if inner.name in costs.SLOW_OPS)
+    return any(later.isdisjoint(varies[inner.results[0]]) for inner in slow)
 
 
 def tile_nest(op: NestOp, cpu: Cpu) -> None:
-    lanes = cpu.vector_bytes // element_bytes(op)
+    lanes = cpu.lanes(element_bytes(op))
     annotate(op, lanes=(along := costs.vector_loop_last(op, lanes), lanes))
     for stale in ("squares", "row_block", "column_block"):
         op.attributes.pop(stale, None)
@@ -87,5 +83,7 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
     elif suits_column_blocks(op) and not _has_work_for_each_column(op):
         vectors = ceil_div(typical(indexing.domain[along]), lanes)
         is_contiguous = all(access.strides[along] in (0, 1) for access in indexing.accesses)
-        if is_contiguous and (_scatters(op) or (steps >= LEAST_ROWS and vectors >= LEAST_VECTORS)):
+        if is_contiguous and (
+            indexing.scatters or (steps >= LEAST_ROWS and vectors >= LEAST_VECTORS)
+        ):
             annotate(op, column_block=min(vectors, COLUMN_VECTORS) * lanes)

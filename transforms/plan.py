@@ -15,11 +15,7 @@ from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.estimates import typical
 from fluid.dialect.kernel import ExchangeOp, JoinOp, KernelOp
 from fluid.dialect.signature import Signature
-from fluid.dialect.sizes import (
-    Dim,
-    ceil_div,
-    most,
-)
+from fluid.dialect.sizes import Dim, ceil_div, most
 from fluid.transforms.arena import Span, lay_out
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.inplace import skip_set

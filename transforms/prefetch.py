@@ -41,7 +41,7 @@ def _is_new_memory(op: ContractOp, index: int) -> bool:
 def _own_streams(op: ContractOp) -> Iterator[tuple[int, int]]:
     height, width = noted_ints(op, "tile")
     rows, _, depth = noted_ints(op, "blocks")
-    for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True)):
+    for index, (value, access) in enumerate(op.accesses):
         row_bytes = width * value_spec(value).dtype.itemsize
         is_one_run = access.strides[-3:-1] == (width, 1) and not access.sections
         if index == 1 and access.panels and not op.indexing.reads[0].strides[-2]:
@@ -52,7 +52,7 @@ def _own_streams(op: ContractOp) -> Iterator[tuple[int, int]]:
 
 def _cold_rows(op: ContractOp, streams: Collection[int]) -> Iterator[int]:
     """A tile's rows lie too far apart for the processor to foresee them."""
-    for index, (value, access) in enumerate(zip(op.touched, op.indexing.accesses, strict=True)):
+    for index, (value, access) in enumerate(op.accesses):
         spec, (row, column) = value_spec(value), access.strides[-3:-1]
         is_large = typical(spec.elements) * spec.dtype.itemsize >= COLD_BYTES
         is_new = _is_new_memory(op, index) and index not in streams

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.definition import Value
 from fluid.dialect.operation import Builder, FluidOp
 from fluid.dialect.ops.linear import fc
-from fluid.dialect.ops.views import concat, narrow
+from fluid.dialect.ops.views import concat, pieces
 from fluid.transforms.constants import has_constants, is_constant
 from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.rules import GroupRule, apply_group_rule
@@ -32,13 +31,12 @@ def is_only_viewed(op: FluidOp) -> bool:
     return all(isinstance(user, FluidOp) and user.definition.index_map for user in users)
 
 
-def _merge(builder: Builder, ops: Sequence[FluidOp]) -> Iterator[Sequence[Value]]:
+def _merge(builder: Builder, ops: Sequence[FluidOp]) -> list[list[Value]]:
     weights, biases = ([builder(op.operands[index]) for op in ops] for index in (1, 2))
     bias = concat(*(b.reshape(b.shape[-1:]) for b in biases))
     x = builder(ops[0].operands[0])
     merged = fc(x, concat(*weights, axis=1), bias, **ops[0].given_settings)
-    for start, end in pairwise(accumulate((w.shape[1] for w in weights), initial=0)):
-        yield [narrow(merged, merged.rank - 1, start, end)]
+    return [[y] for y in pieces(merged, merged.rank - 1, (w.shape[1] for w in weights))]
 
 
 RULE = GroupRule("projection-merge", _key, _merge, [has_constant_weights, is_only_viewed])

@@ -16,14 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import noted_dim, noted_int, noted_ints, value_spec
 from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp
-from fluid.dialect.sizes import (
-    Dim,
-    Shape,
-    ceil_div,
-    highest,
-    quotient,
-    surely,
-)
+from fluid.dialect.sizes import Dim, Shape, ceil_div, highest, quotient, surely
 
 Split: TypeAlias = tuple[int, ...]
 # An earlier op, and the buffer through which it matters. Without one, all of it must be done.
@@ -63,7 +56,7 @@ def share(op: Operation, value: SSAValue, split: Split | None = None) -> Share |
     itemsize = value_spec(value).dtype.itemsize
     found = {
         _access_share(access, op.indexing.domain, split, itemsize) if len(split) == 2 else None
-        for touched, access in zip(op.touched, op.indexing.accesses, strict=True)
+        for touched, access in op.accesses
         if touched is value
     }
     only = found.pop() if len(found) == 1 else None

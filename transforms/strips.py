@@ -124,7 +124,7 @@ class Group:
             domain, reduced, *_ = (op := pending.pop()).indexing
             if loops[op] in reduced:
                 return None
-            for value, access in zip(op.touched, op.indexing.accesses, strict=True):
+            for value, access in op.accesses:
                 if (stride := access.strides[loops[op]]) and (access.sections or access.panels):
                     return None
                 for other, index in _sites(value) if value.owner in self.members else ():
@@ -157,7 +157,7 @@ class Group:
         rest = (
             min(_bytes(x), _reached(op, access) * value_spec(x).dtype.itemsize)
             for op in self.members
-            for x, access in zip(op.touched, op.indexing.accesses, strict=True)
+            for x, access in op.accesses
             if value_spec(x).elements != size and x not in self.local
         )
         # With named sizes, only a value that grows faster than the rest is sure to be large.

@@ -11,7 +11,7 @@ from fluid.dialect.definition import Value, composite, primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import activations
 from fluid.dialect.ops.pairs import unpacked
-from fluid.dialect.ops.reductions import sum_to
+from fluid.dialect.ops.reductions import kept_shape, sum_to
 from fluid.dialect.ops.scalar import tanh
 from fluid.dialect.sizes import Shape, product
 from fluid.dialect.spec import F32, F64, Array, Spec, axis_indices, broadcast, common_dtype
@@ -79,7 +79,7 @@ def _product(x: Value, y: Value, flip_x: bool, flip_y: bool) -> Value:
     return matmul(x, y, **{name: True for name, flag in flags.items() if flag})
 
 
-def _matrix(x: Value, row_dims: int) -> Value:
+def as_matrix(x: Value, row_dims: int) -> Value:
     return x.reshape((product(x.shape[:row_dims]), product(x.shape[row_dims:])))
 
 
@@ -104,7 +104,7 @@ def _matmul_gradient(
     else:
         if y.rank == 2 and not flip_x:
             # One long product, rather than one per batch entry and a sum.
-            x, g = _matrix(x, -1), _matrix(g, -1)
+            x, g = as_matrix(x, -1), as_matrix(g, -1)
         grad = _product(g, x, True, flip_x) if flip_y else _product(x, g, not flip_x, False)
     return sum_to(grad, (x_shape, y_shape)[index]).reshape(operands[index].shape)
 
@@ -162,13 +162,11 @@ def _contract_gradient(
     index: int, g: Value, _: Value, x: Value, y: Value, *, dim: tuple[int, ...], **hints: Any
 ) -> Value:
     shape, axes, own = broadcast(x.shape, y.shape), axis_indices(dim, x.rank), (x, y)[index]
-    g = g.reshape(tuple(1 if axis in axes else length for axis, length in enumerate(shape)))
+    g = g.reshape(kept_shape(shape, axes))
     factors = (x, g) if index else (g, y)
     summed = tuple(axis for axis, length in enumerate(own.shape) if length == 1)
     found = broadcast(*(factor.shape for factor in factors))
-    grad = contract(*factors, dim=summed).reshape(
-        tuple(1 if a in summed else n for a, n in enumerate(found))
-    )
+    grad = contract(*factors, dim=summed).reshape(kept_shape(found, summed))
     return grad.expand(own.shape)
 
 
@@ -180,7 +178,7 @@ def mul(x: Value, y: Value, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1)
             raise ArgumentError(
                 f"{name}_num_col_dims = {dims} does not split {operand.spec} into rows and columns"
             )
-    result = matmul(_matrix(x, x_num_col_dims), _matrix(y, y_num_col_dims))
+    result = matmul(as_matrix(x, x_num_col_dims), as_matrix(y, y_num_col_dims))
     return result.reshape(x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
 
 
@@ -188,10 +186,10 @@ def mul(x: Value, y: Value, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1)
 def _mul_gradient(
     index: int, g: Value, _: Value, x: Value, y: Value, *, x_num_col_dims: int, y_num_col_dims: int
 ) -> Value:
-    g = _matrix(g, x_num_col_dims)
+    g = as_matrix(g, x_num_col_dims)
     if index == 0:
-        return matmul(g, _matrix(y, y_num_col_dims), transpose_Y=True).reshape(x.shape)
-    return matmul(_matrix(x, x_num_col_dims), g, transpose_X=True).reshape(y.shape)
+        return matmul(g, as_matrix(y, y_num_col_dims), transpose_Y=True).reshape(x.shape)
+    return matmul(as_matrix(x, x_num_col_dims), g, transpose_X=True).reshape(y.shape)
 
 
 @composite

@@ -6,7 +6,7 @@ from typing import Any
 
 from fluid.dialect.definition import Value, composite
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops.reductions import reduce_mean, reduce_sum, sum_to
+from fluid.dialect.ops.reductions import kept_shape, reduce_mean, reduce_sum, sum_to
 from fluid.dialect.ops.scalar import elementwise_max, rsqrt
 from fluid.dialect.sizes import Shape, fixed, product
 from fluid.dialect.spec import F64, axis_index, common_dtype, with_dim
@@ -32,10 +32,6 @@ def _batch_moments(x: Value, axes: Axes) -> tuple[Value, Value]:
     mean = _mean(wide := x.astype(F64), axes)
     variance = elementwise_max(_mean(wide * wide, axes) - mean * mean, 0)
     return mean.astype(x.dtype), variance.astype(x.dtype)
-
-
-def _kept(x: Value, axes: Axes) -> Shape:
-    return tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
 
 
 def _check(x: Value, shapes: list[Shape], **operands: Value | None) -> None:
@@ -68,7 +64,7 @@ def _standardised_gradient(
     affine: tuple[Value, ...],
     epsilon: float,
 ) -> Value:
-    mean, variance = (each.reshape(_kept(x, axes)) for each in statistics)
+    mean, variance = (each.reshape(kept_shape(x.shape, axes)) for each in statistics)
     inverse = rsqrt(variance + epsilon)
     standard = (x - mean) * inverse
     if index:
@@ -134,7 +130,7 @@ def _rms_norm_gradient(
     if any(grads[1:]):
         return NotImplemented
     axes, shape = _trailing(x, settings["begin_norm_axis"])
-    inverse = results[1].reshape(_kept(x, axes))
+    inverse = results[1].reshape(kept_shape(x.shape, axes))
     standard = x * inverse
     if index:
         return sum_to(grads[0] * standard, shape).reshape(scale.shape)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from fluid.dialect.conditions import assume
 from fluid.dialect.definition import DEFINITIONS, Definition, Value, composite, primitive
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.sizes import Shape, product
-from fluid.dialect.spec import F32, F64, Array, Spec, axis_indices, common_dtype
+from fluid.dialect.spec import F32, F64, Array, DType, Spec, axis_indices, common_dtype
 
 
 def reduced_axes(
@@ -20,8 +21,16 @@ def reduced_axes(
     return tuple(range(rank) if reduce_all or not dim else sorted(axis_indices(dim, rank)))
 
 
-def _kept(shape: Shape, axes: tuple[int, ...]) -> Shape:
+def kept_shape(shape: Shape, axes: Collection[int]) -> Shape:
+    """With 1 along `axes`, as `keep_dim` leaves it."""
     return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+
+
+def extremes(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest number of a type."""
+    if dtype.kind == "f":
+        return -math.inf, math.inf
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def reduction(
@@ -37,7 +46,7 @@ def reduction(
             raise ArgumentError(f"{x} has no elements along axes {list(axes)}")
         dropped = tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes)
         dtype = common_dtype(x, kinds="".join(scalar))
-        return Spec(_kept(x.shape, axes) if keep_dim else dropped, dtype)
+        return Spec(kept_shape(x.shape, axes) if keep_dim else dropped, dtype)
 
     op = Definition(name, type_rule, is_composite=False)
     op.scalar = scalar
@@ -52,7 +61,7 @@ def reduction(
     @op.gradient
     def gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Value | None:
         axes = reduced_axes(x.rank, **settings)
-        kept = _kept(x.shape, axes)
+        kept = kept_shape(x.shape, axes)
         return partial(g.reshape(kept), y.reshape(kept), x, axes) if partial else None
 
     return op
@@ -108,7 +117,7 @@ wide_sum.meaning(lambda x, **settings: reduce_sum.evaluate([x.astype(F64)], sett
 
 @wide_sum.gradient
 def _wide_sum_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Value:
-    kept = _kept(x.shape, reduced_axes(x.rank, **settings))
+    kept = kept_shape(x.shape, reduced_axes(x.rank, **settings))
     return g.astype(x.dtype).reshape(kept).expand(x.shape)
 
 

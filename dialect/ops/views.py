@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from itertools import accumulate
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,6 +175,17 @@ def narrow(x: Value, axis: int, start: Dim, end: Dim) -> Value:
     return slice(x, axes=(axis,), starts=(start,), ends=(end,))
 
 
+def pieces(x: Value, axis: int, lengths: Iterable[Dim]) -> list[Value]:
+    """Consecutive runs along `axis`, from its start."""
+    return [narrow(x, axis, *bounds) for bounds in pairwise(accumulate(lengths, initial=0))]
+
+
+def stepped(x: Value, axes: Extents, starts: Shape, ends: Shape, strides: Extents) -> Value:
+    """`slice`, without strides that are all 1, so that it equals the same slice from elsewhere."""
+    given = {"strides": strides} if set(strides) != {1} else {}
+    return slice(x, axes=axes, starts=starts, ends=ends, **given)
+
+
 def reverse(x: Value, axis: int) -> Value:
     return slice(x, axes=(axis,), starts=(-1,), ends=(-x.shape[axis] - 1,), strides=(-1,))
 
@@ -201,9 +213,9 @@ concat.meaning(lambda *arrays, axis: np.concatenate(arrays, axis))
 
 
 @concat.gradient
-def _concat_gradient(index: int, g: Value, y: Value, *pieces: Value, axis: int) -> Value:
-    start = sum(x.shape[axis] for x in pieces[:index])
-    return narrow(g, axis, start, start + pieces[index].shape[axis])
+def _concat_gradient(index: int, g: Value, y: Value, *parts: Value, axis: int) -> Value:
+    start = sum(x.shape[axis] for x in parts[:index])
+    return narrow(g, axis, start, start + parts[index].shape[axis])
 
 
 @primitive

@@ -17,7 +17,7 @@ from fluid.dialect.definition import Definition, Settings, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops import constants, gathering, reductions, views
 from fluid.dialect.sizes import Shape, Size, fixed, product, surely
-from fluid.dialect.spec import I64, Array, DType, Spec, spec_of
+from fluid.dialect.spec import Array, DType, Spec, spec_of
 from fluid.importers.model import Scope
 from fluid.importers.operations.size_arithmetic import Ratio, SizeArithmetic
 
@@ -57,10 +57,6 @@ class Folding(Value):
         if array.dtype != object or not _sizes_among(array.ravel().tolist()):
             array = array.astype(dtype, copy=False)
         return Folding(scope, spec_of(array)._replace(dtype=dtype).checked(), array)
-
-    @staticmethod
-    def shape_of(scope: Scope, shape: Shape) -> Folding:
-        return Folding.known(scope, np.array(shape, object), I64)
 
     @property
     def has_sizes(self) -> bool:

@@ -6,13 +6,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.gathering import take_along_axis
 from fluid.dialect.ops.positions import along, are_sizes, count_up, positions_of
-from fluid.dialect.ops.reductions import reduce_sum
+from fluid.dialect.ops.reductions import extremes, reduce_sum
 from fluid.dialect.ops.scalar import equal, isnan, logical_not, where
 from fluid.dialect.ops.views import concat, narrow, reverse, transpose
 from fluid.dialect.sizes import Dim, fixed, product
@@ -84,10 +82,8 @@ def _by_merging(x: Value, k: int, largest: bool) -> Value:
     """Batcher's bitonic network. The runs lie along the last axis, so each step is a vector map."""
     rows, length = x.shape[0], fixed(x.shape[1])
     runs = 1 << (length - 1).bit_length()
-    if x.dtype.kind == "f":
-        last = -math.inf if largest else math.nan
-    else:
-        last = np.iinfo(x.dtype).min if largest else np.iinfo(x.dtype).max
+    low, high = extremes(x.dtype)
+    last = low if largest else math.nan if x.dtype.kind == "f" else high
     x = concat(x, x.full(last, (rows, runs - length)), axis=1).reshape((rows, 1, runs))
     entries = _Entries(x, positions_of(x, 2).expand(x.shape))
     while entries.values.shape[2] != 1:

@@ -9,7 +9,7 @@ from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array
 from fluid.importers.model import Scope, blaming
-from fluid.importers.operations.folding import Folding
+from fluid.importers.operations.folding import Folding, folding
 from fluid.importers.paddle.graph import Graph, Node
 from fluid.importers.paddle.table import Context, converter_for
 
@@ -47,5 +47,4 @@ class Runner:
                 # Before 2.5, Paddle had no tensors of rank 0.
                 if not tensor.rank and name in variables and len(variables[name].dims) == 1:
                     tensor = tensor.reshape((1,))
-                assert isinstance(tensor, Folding)
-                values[name] = tensor
+                values[name] = folding(tensor)

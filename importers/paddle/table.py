@@ -29,7 +29,7 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.sizes import Dim, Shape, Size, fixed
 from fluid.dialect.spec import F32, DType, Spec
 from fluid.importers.model import Scope
-from fluid.importers.operations.folding import Folding
+from fluid.importers.operations.folding import Folding, folding
 from fluid.importers.paddle.graph import ELEMENTS, Node, Variable, dtype_of
 
 Ints: TypeAlias = tuple[int, ...]
@@ -81,9 +81,8 @@ class Context:
         return name
 
     def assign(self, parameter: str, value: Value) -> None:
-        assert isinstance(value, Folding)
-        self.values[name := self.variable(parameter)] = value
-        self.scope.assign(name, value.recorded)
+        self.values[name := self.variable(parameter)] = folding(value)
+        self.scope.assign(name, self.values[name].recorded)
 
     def result_dtype(self) -> DType:
         """The type that the file declares for the node's only result."""

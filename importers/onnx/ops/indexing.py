@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from typing import Literal, TypeAlias
-
-import numpy as np
 
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError, IndexRangeError
@@ -88,12 +85,7 @@ def _scatter(x: Value, places: Value, updates: Value, axis: int, reduction: Redu
     if reduction == "add":
         return x + scatter_add(updates, places, axis=axis, size=x.shape[axis])
     # The dialect scatters only sums, so every update is compared with every place.
-    limits = (
-        (-math.inf, math.inf)
-        if x.dtype.kind == "f"
-        else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    )
-    neutral = 1 if reduction == "mul" else limits[reduction == "min"]
+    neutral = 1 if reduction == "mul" else reductions.extremes(x.dtype)[reduction == "min"]
     places, updates = (v.reshape((*v.shape[:axis], 1, *v.shape[axis:])) for v in (places, updates))
     targets = along(count_up(x, x.shape[axis]).astype(places.dtype), axis, places.rank)
     reduce, combine = _COMBINERS[reduction]

@@ -12,7 +12,7 @@ from fluid.dialect.ops.activations import relu, sigmoid
 from fluid.dialect.ops.linear import matmul
 from fluid.dialect.ops.positions import checked
 from fluid.dialect.ops.scalar import clamp, tanh
-from fluid.dialect.ops.views import concat, narrow, transpose
+from fluid.dialect.ops.views import concat, narrow, pieces, transpose
 from fluid.dialect.sizes import fixed
 from fluid.importers.onnx.table import converts
 from fluid.importers.operations.recurrence import unroll
@@ -21,8 +21,7 @@ _ACTIVATIONS = {"sigmoid": sigmoid, "tanh": tanh, "relu": relu}
 
 
 def _parts(x: Value, count: int) -> list[Value]:
-    width = fixed(x.shape[-1]) // count
-    return [narrow(x, -1, part * width, (part + 1) * width) for part in range(count)]
+    return pieces(x, -1, [fixed(x.shape[-1]) // count] * count)
 
 
 def _entry(x: Value, index: int) -> Value:

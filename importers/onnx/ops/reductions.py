@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
-
-import numpy as np
 
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.ops import activations, reductions, scans, views
@@ -38,10 +35,8 @@ def _extreme(x: Value, axes: Ints, dtype: DType, is_max: bool) -> Value:
         return _kept(reductions.reduce_any if is_max else reductions.reduce_all, x, axes)
     if all(x.shape[axis] != 0 for axis in axes):
         return _kept(reductions.reduce_max if is_max else reductions.reduce_min, x, axes)
-    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
-    if x.dtype.kind == "f":
-        return x.full(-math.inf if is_max else math.inf, shape)
-    return x.full(np.iinfo(dtype).min if is_max else np.iinfo(dtype).max, shape)
+    low, high = reductions.extremes(x.dtype if x.dtype.kind == "f" else dtype)
+    return x.full(low if is_max else high, reductions.kept_shape(x.shape, axes))
 
 
 def _log_total(shifted: Value, axes: Ints) -> Value:

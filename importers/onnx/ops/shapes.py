@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.limits import unrolled
 from fluid.dialect.ops import copying, views
 from fluid.dialect.ops.constants import Number, iota
+from fluid.dialect.ops.linear import as_matrix
 from fluid.dialect.ops.padding import pad_by_copying, pad_with
 from fluid.dialect.ops.positions import are_sizes
 from fluid.dialect.ops.scalar import equal
@@ -84,8 +84,7 @@ def reshape(x: Value, shape: Shape, *, allowzero: int = 0) -> Value:
 
 @converts("Flatten")
 def flatten(x: Value, *, axis: int) -> Value:
-    axis = axis if axis == x.rank else axis_index(axis, x.rank)
-    return x.reshape((product(x.shape[:axis]), product(x.shape[axis:])))
+    return as_matrix(x, axis if axis == x.rank else axis_index(axis, x.rank))
 
 
 @converts("Squeeze")
@@ -138,7 +137,7 @@ def split(
         split = (*[most] * (parts - 1), length - most * (parts - 1))
     if sum(split) != length or not are_sizes(x, *split):
         raise ArgumentError(f"cannot split axis {axis} of {x.spec} into {list(split)}")
-    return [views.narrow(x, axis, *bounds) for bounds in pairwise(accumulate(split, initial=0))]
+    return views.pieces(x, axis, split)
 
 
 @converts("Slice")
@@ -152,8 +151,7 @@ def slice_(
         most(start, -x.shape[axis]) if step < 0 and start != -1 else start
         for start, axis, step in zip(starts, axes, steps, strict=True)
     )
-    strides = {"strides": steps} if set(steps) != {1} else {}
-    return views.slice(x, axes=axes, starts=starts, ends=ends, **strides)
+    return views.stepped(x, axes, starts, ends, steps)
 
 
 @converts("Pad")

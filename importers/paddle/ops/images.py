@@ -84,12 +84,8 @@ def _transposed_convolution(
     x = channels_first(x, data_format)
     window = _window(x, filter.shape[2:], strides, paddings, padding_algorithm, dilations)
     if output_size:
-        output_padding = tuple(
-            fixed(wanted - (length - 1) * stride - span + sum(window.paddings[2 * i : 2 * i + 2]))
-            for i, (wanted, length, stride, span) in enumerate(
-                zip(output_size, window.lengths(x), window.strides, window.spans, strict=True)
-            )
-        )
+        pairs = zip(output_size, window.covered(x), strict=True)
+        output_padding = tuple(fixed(wanted - covered) for wanted, covered in pairs)
     y = windows.convolve_transposed(x, filter, window, groups, output_padding or (0, 0))
     return in_layout(y, data_format)
 

@@ -41,8 +41,7 @@ def _strided_slice(
 ) -> Value:
     axes, dropped = (axis_indices(listed, x.rank) for listed in (axes, decrease_axis))
     ends = tuple(map(_end, ends, starts, strides, (axis in dropped for axis in axes)))
-    stepped = {"strides": strides} if set(strides) != {1} else {}
-    x = views.slice(x, axes=axes, starts=starts, ends=ends, **stepped)
+    x = views.stepped(x, axes, starts, ends, strides)
     return x.reshape(tuple(n for axis, n in enumerate(x.shape) if axis not in dropped))
 
 

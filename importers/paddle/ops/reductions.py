@@ -8,6 +8,7 @@ from typing import Literal
 
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.ops import reductions, scans
+from fluid.dialect.ops.linear import as_matrix
 from fluid.dialect.ops.scalar import abs_, elementwise_pow, not_equal, sqrt
 from fluid.dialect.sizes import product
 from fluid.dialect.spec import BOOL, I64, DType
@@ -124,5 +125,5 @@ def _dot(x: Value, y: Value) -> Value:
 
 @converts("cos_sim", "")
 def _cosine_similarity(x: Value, y: Value) -> Value:
-    x, y = (each.reshape((each.shape[0], product(each.shape[1:]))) for each in (x, y))
+    x, y = as_matrix(x, 1), as_matrix(y, 1)
     return (_dot(x, y) / (sqrt(_dot(x, x)) * sqrt(_dot(y, y)))).reshape((x.shape[0], 1))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
 from typing import Literal
 
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.limits import unrolled
 from fluid.dialect.ops import copying, views
+from fluid.dialect.ops.linear import as_matrix
 from fluid.dialect.ops.padding import Copying, pad_by_copying
 from fluid.dialect.ops.positions import along
 from fluid.dialect.ops.windows import pad_last
-from fluid.dialect.sizes import Dim, Shape, fixed, product
+from fluid.dialect.sizes import Shape, fixed, product
 from fluid.dialect.spec import Spec, axis_index, axis_indices
 from fluid.importers.paddle.ops.images import Layout, channel_axis
 from fluid.importers.paddle.table import Ints, converts
@@ -32,7 +32,7 @@ def _reshape(x: Value, shape: Shape) -> Value:
 
 @converts("flatten flatten2", "")
 def _to_matrix(x: Value, *, axis: int = 1) -> Value:
-    return x.reshape((product(x.shape[:axis]), product(x.shape[axis:])))
+    return as_matrix(x, axis)
 
 
 @converts("flatten_contiguous_range", "flatten")
@@ -77,10 +77,10 @@ def split(x: Value, sections: Shape = (), axis: int = 0, *, num: int = 0) -> lis
     if not sections:
         sections = (length // num,) * unrolled(num, "parts")
     rest = length - sum(n for n in sections if n != -1)
-    ends: list[Dim] = [0, *accumulate(rest if n == -1 else n for n in sections)]
-    if ends[-1] != length and fixed(ends[-1]) != fixed(length):
+    lengths = [rest if n == -1 else n for n in sections]
+    if sum(lengths) != length and fixed(sum(lengths)) != fixed(length):
         raise ArgumentError(f"axis {axis} of {x.spec} does not split into {list(sections)}")
-    return [views.narrow(x, axis, start, end) for start, end in pairwise(ends)]
+    return views.pieces(x, axis, lengths)
 
 
 @converts("", "split_with_num")
