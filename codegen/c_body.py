@@ -156,7 +156,8 @@ class Body(ABC):
         last = least(length - 1, np.iinfo(np.int32).max) if vector.element == "i32" else length - 1
         limit = f"splat_{vector}({integer(last)})"
         inside = f"maximum_{vector}(minimum_{vector}({position}, {limit}), splat_{vector}(0))"
-        picked = scaled(f"(int64_t){inside}[{lane}]", stride)
+        # Even with a stride of 0 the index is mentioned, or its variable would be unused.
+        picked = f"(int64_t){inside}[{lane}]" + f" * {integer(stride)}" * (stride != 1)
         return total(self.at(access), scaled(lane, access.strides[self.along]), picked)
 
     @contextmanager
