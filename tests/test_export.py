@@ -345,3 +345,9 @@ def test_bad_options_write_nothing(tmp_path, options, message):
     with pytest.raises(fluid.ArgumentError, match=re.escape(message)):
         fluid.export(lambda x: x / len(x) + X[0], tmp_path / "out", examples=[X], **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_maximum_that_no_memory_could_hold(tmp_path):
+    sizes = {"shapes": {"x": ["n", 64]}, "max_sizes": {"n": 2**31 - 1}}
+    with pytest.raises(fluid.ArgumentError, match=r"f32\[n, n\] is over the limit"):
+        fluid.export(lambda x: (x @ x.T).sum(), tmp_path, examples=[X], **sizes)

@@ -14,13 +14,14 @@ from fluid.building import Build, compiled_entry
 from fluid.codegen.c_program import CSource
 from fluid.codegen.cuda_program import CudaSource
 from fluid.cuda_target import CudaTarget
-from fluid.dialect.attributes import annotate, noted_dim, noted_dims, noted_str
+from fluid.dialect.attributes import annotate, noted_dim, noted_dims, noted_str, value_spec
 from fluid.dialect.cpus import BF16, CPUS, cpu_named, host_cpu
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.estimates import derived_size
 from fluid.dialect.gpu import STRIP_BLOCKS
 from fluid.dialect.signature import entry_function, functions
 from fluid.dialect.sizes import Dim, bounds, substitute
+from fluid.dialect.spec import MAX_ELEMENTS
 from fluid.extensions import in_own_ops
 from fluid.options import Options
 from fluid.runtime import cache
@@ -109,9 +110,17 @@ def _add_conditions(function: FuncOp, guards: Guards) -> None:
         annotate(function, **{"fluid.conditions": list(dict.fromkeys(conditions))})
 
 
+def _check_largest(function: FuncOp, largest: Mapping[str, int]) -> None:
+    block = function.body.block
+    for spec in map(value_spec, (*block.args, *(y for op in block.ops for y in op.results))):
+        if substitute(spec.elements, largest) > MAX_ELEMENTS:
+            raise ArgumentError(f"at the largest sizes, {spec} is over the limit of 2^48 elements")
+
+
 def plan(program: Program, options: Options, guards: Guards) -> Plan:
     tuned = entry_function(program.module).clone()
     if guards.values:
+        _check_largest(tuned, guards.values)
         annotate(tuned, **{"fluid.typical": [n for _, n in sorted(guards.values.items())]})
     program = in_own_ops(replace(program, module=ModuleOp([tuned])), options.added_passes)
     function = Build(program, options).planned()

@@ -214,6 +214,7 @@ def subject_of(source: Source, shapes: Mapping[str, Any], guards: Guards) -> Sub
         if not names:
             raise
         raise ArgumentError(
-            f"{error}. The program must hold for every {' and '.join(sorted(names))}: sizes that "
-            f"go together need one name, and some must be a multiple, such as 32*{min(names)}"
+            f"{error}. The program must hold for every {' and '.join(sorted(names))} up to the "
+            "maximum: sizes that go together need one name, and some must be a multiple, such as "
+            f"32*{min(names)}"
         ) from None
