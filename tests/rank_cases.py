@@ -214,6 +214,18 @@ def batch_norm_statistics():
         assert_identical(model)
 
 
+def statistics_of_modules_that_the_optimizer_does_not_train():
+    """As a GAN's critic while its generator learns, and a frozen backbone."""
+    backbone, model, critic = nn.BatchNorm1d(6), small(RANK), nn.BatchNorm1d(3)
+    distributed.broadcast(backbone)
+    optimizer, _ = (distributed.DataParallel(momentum(each)) for each in (model, critic))
+    step = step_of(lambda x: critic(model(backbone(x))), optimizer)
+    for run in (eager, fluid.jit):
+        run(step)(*labelled(4, seed=RANK))
+        assert_identical(backbone, model, critic)
+    assert backbone.running_mean.numpy().any()
+
+
 def dropout_differs():
     distributed.DataParallel(momentum(small(0)))
     drop = fluid.jit(nn.dropout)

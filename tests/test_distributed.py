@@ -53,6 +53,7 @@ def test_the_rules_of_a_step(tmp_path):
         "accumulated_and_given_gradients()",
         "frozen_layers_and_buffers_are_broadcast()",
         "batch_norm_statistics()",
+        "statistics_of_modules_that_the_optimizer_does_not_train()",
         "dropout_differs()",
         "sums()",
         "a_failed_check_drops_the_step_everywhere()",

@@ -11,10 +11,10 @@ from fluid.dialect.ops.collectives import all_reduce
 from fluid.dialect.ops.views import require
 from fluid.distributed.losses import Derivation
 from fluid.distributed.ranks import outside_traces
-from fluid.distributed.replicas import copy_from_rank_0, variables_of
+from fluid.distributed.replicas import buffers_beside, copy_from_rank_0, note_replica, variables_of
 from fluid.nn.module import Module, living_modules
 from fluid.optim import Optimizer
-from fluid.parameter import Buffer, Parameter
+from fluid.parameter import Parameter
 from fluid.runtime.world import World, world
 from fluid.tensors import Tensor, TensorLike, tensor
 
@@ -49,14 +49,13 @@ class DataParallel(Optimizer):
     """
 
     _optimizer: Optimizer
-    _buffers: tuple[Buffer, ...]
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer) or isinstance(optimizer, DataParallel):
             raise ArgumentError(
                 f"DataParallel wraps an optimizer, not a {type(optimizer).__name__}"
             )
-        vars(self).update(_optimizer=optimizer, _buffers=())
+        vars(self)["_optimizer"] = optimizer
         self._replicate()
 
     def _replicate(self) -> None:
@@ -67,8 +66,8 @@ class DataParallel(Optimizer):
             variables |= {f"{name} in {prefix}": x for name, x in variables_of(model).items()}
         copy_from_rank_0(ranks, variables | {"the random state": randomness.STATE})
         randomness.use_stream(ranks.rank)
-        buffers = dict.fromkeys(b for model in models.values() for b in model.buffers())
-        vars(self)["_buffers"] = tuple(b for b in buffers if b.dtype.kind == "f")
+        for model in models.values():
+            note_replica(model)
 
     def unwrapped(self) -> Optimizer:
         return self._optimizer
@@ -120,7 +119,8 @@ class DataParallel(Optimizer):
         share = self._share(derivation.examples() if weight is None else weight)
         # The loss is weighted, since an all_reduce in it mixes the ranks' backward passes.
         weighted = self._by_parameter(self._gradients(loss * share.astype(loss.dtype)))
-        return self._means(weighted, share, self._total(ranks, share, derivation.ops))
+        total = self._total(ranks, share, derivation.ops)
+        return self._means(weighted, share, total, derivation.parameters)
 
     def _total(self, ranks: World, weight: Tensor, ops: Sequence[str]) -> Tensor:
         """The sum of the weights. What the ranks must have in common travels with it."""
@@ -141,7 +141,11 @@ class DataParallel(Optimizer):
             ranks.abandon(f"on rank {ranks.rank}, {message}")
 
     def _means(
-        self, grads: Mapping[Parameter, Tensor], weight: Tensor, total: Tensor
+        self,
+        grads: Mapping[Parameter, Tensor],
+        weight: Tensor,
+        total: Tensor,
+        read: Iterable[Parameter] = (),
     ) -> list[Tensor | None]:
         """Of gradients that are weighted already, and of buffers that the forward pass changed."""
         is_empty, all_empty = weight == 0, total == 0
@@ -152,7 +156,8 @@ class DataParallel(Optimizer):
             own = functions.where(is_empty, 0, weighted)
             return Tensor(all_reduce(own.node, label=label)) * scale.astype(own.dtype)
 
-        changed = [each for each in enumerate(self._buffers) if each[1].has_changed]
+        buffers = buffers_beside([*self.state, *read])
+        changed = [each for each in enumerate(buffers) if each[1].has_changed]
         statistics = {b: mean(b * weight.astype(b.dtype), f"buffer {n}") for n, b in changed}
         numbers = {p: number for number, p in enumerate(self.state)}
         in_turn = sorted(grads, key=lambda p: grads[p].node.step.order)

@@ -34,13 +34,15 @@ class Derivation:
 
     def __init__(self, loss: Tensor) -> None:
         self._loss = loss.node
+        self.parameters: list[Parameter] = []
         self._learned: set[Step] = set()
         self._from_data: set[Step] = set()
         # For each step that no longer has a row for each example, the steps that have divided it.
         self._summaries: dict[Step, tuple[Step, ...]] = {}
         for step in history([self._loss]):
             inputs = [x.step for x in step.operands]
-            is_variable = isinstance(step.source, Parameter)
+            if is_variable := isinstance(step.source, Parameter):
+                self.parameters.append(step.source)
             if is_variable or not self._learned.isdisjoint(inputs):
                 self._learned.add(step)
             if not (step.op or is_variable) or not self._from_data.isdisjoint(inputs):

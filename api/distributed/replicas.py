@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import count
 
 import numpy as np
 from safetensors.numpy import load, save
@@ -12,8 +14,29 @@ from fluid.dialect.errors import ArgumentError
 from fluid.distributed.ranks import outside_traces
 from fluid.nn.module import Module
 from fluid.optim import Optimizer
-from fluid.parameter import Parameter
+from fluid.parameter import Buffer, Parameter
 from fluid.runtime.world import World
+
+# By the id of a parameter, the float buffers of the replicated modules that hold it. Their numbers
+# give them one order on every rank.
+_BUFFERS: dict[int, dict[int, Buffer]] = {}
+_numbers = count()
+
+
+def note_replica(module: Module) -> None:
+    buffers = {next(_numbers): b for b in module.buffers() if b.dtype.kind == "f"}
+    for p in module.parameters() if buffers else ():
+        if id(p) not in _BUFFERS:
+            weakref.finalize(p, _BUFFERS.pop, id(p))
+        _BUFFERS.setdefault(id(p), {}).update(buffers)
+
+
+def buffers_beside(parameters: Iterable[Parameter]) -> list[Buffer]:
+    """Those that a forward pass through these may change, and that ranks must keep the same."""
+    found: dict[int, Buffer] = {}
+    for key in set(map(id, parameters)):
+        found |= _BUFFERS.get(key, {})
+    return list(dict.fromkeys(found[number] for number in sorted(found)))
 
 
 def variables_of(thing: Module | Optimizer | Parameter) -> dict[str, Parameter]:
@@ -43,6 +66,8 @@ def broadcast(*things: Module | Optimizer | Parameter) -> None:
     variables = {f"{i}.{name}": x for i, named in found for name, x in named.items()}
     if ranks := outside_traces("broadcast"):
         copy_from_rank_0(ranks, variables)
+        for module in (thing for thing in things if isinstance(thing, Module)):
+            note_replica(module)
 
 
 def first_difference(ranks: World, variables: Mapping[str, Parameter], label: str) -> str:
