@@ -15,7 +15,7 @@ from fluid.dialect.definition import Value, primitive
 from fluid.dialect.errors import ArgumentError, IndexRangeError
 from fluid.dialect.estimates import eventual
 from fluid.dialect.ops.reductions import reduce_sum, sum_to
-from fluid.dialect.sizes import Dim, Shape, Size, ceil_div, product, quotient
+from fluid.dialect.sizes import Dim, Shape, Size, ceil_div, product, quotient, surely
 from fluid.dialect.spec import (
     BOOL,
     Array,
@@ -167,7 +167,8 @@ def spread(x: Value, axis: int, start: Dim, step: int, length: Dim) -> Value:
     if step > 1 and (count := x.shape[axis]) != 1:
         column = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
         spaced = _pad(column, axis + 1, 0, step - 1).reshape(with_dim(x.shape, axis, count * step))
-        x = narrow(spaced, axis, 0, (count - 1) * step + 1)
+        is_inside = surely(length - start - count * step)
+        x = spaced if is_inside else narrow(spaced, axis, 0, (count - 1) * step + 1)
     return _pad(x, axis, start, length - start - x.shape[axis])
 
 
