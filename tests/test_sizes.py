@@ -201,3 +201,14 @@ def test_memory_is_bounded_over_many_shapes():
     finally:
         tracemalloc.stop()
     assert compiled.source is source
+
+
+def test_a_part_of_a_join_that_has_other_readers():
+    def f(x):
+        n = abs(fluid.tensor(x.shape[0], np.float32))
+        return x / (n * n), fluid.stack([n, x.sum()])
+
+    compiled = fluid.jit(f)
+    for rows in (2, 3):
+        scaled, joined = compiled(np.ones(rows, np.float32))
+        np.testing.assert_allclose([*scaled, *joined], [*[rows**-2] * rows, rows, rows], 1e-6)

@@ -118,12 +118,13 @@ class Slots:
 
 
 def _fills(op: Operation) -> list[KernelOp]:
-    """The constant parts of a join, such as an image's padding.
+    """The constant parts of a join, such as an image's padding, that nothing else reads.
 
     They wait for its other parts. Run at once, they would keep every such buffer alive together.
     """
     parts = producers(op) if isinstance(op, JoinOp) else []
     fills = [part for part in parts if isinstance(part, KernelOp) and not part.operands]
+    fills = [f for f in fills if all(use.operation is op for y in f.results for use in y.uses)]
     return fills if len(fills) < len(parts) else []
 
 
