@@ -67,6 +67,9 @@ def search(options, records):
                 own = [program.seed for program in trial.programs]
                 if own[0] in done or not any(seed in seeds for seed in own):
                     continue
+                # The emulator builds with no sanitizer.
+                if options.sanitize and trial.target == "cuda":
+                    continue
                 if options.seconds and time.monotonic() - start > options.seconds:
                     return
                 record = {"seeds": own, **trial.settings()}

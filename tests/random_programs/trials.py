@@ -52,7 +52,7 @@ def _features(function):
 
 def _built(compiler, sources, flags, folder):
     """As `build_library` would, but with this compiler, if it is installed, and this level."""
-    name, level = compiler.split() if compiler else ("", "-O0")
+    name, level = compiler.split()
     default, *arguments = toolchain.c_compiler()
     # Without optimization, inlining takes a third of the time and gains nothing.
     flags = [*arguments, *flags, level, *["-Dalways_inline=unused"] * (level == "-O0")]
@@ -159,7 +159,7 @@ class Trial:
         with (
             patch.object(building, "compiled_entry", noting),
             patch.object(building, "cached", uncached),
-            patch.dict(os.environ, {"FLUID_CPU": self.target} if self.compiler else {}),
+            patch.dict(os.environ, {} if self.target == "cuda" else {"FLUID_CPU": self.target}),
             patch.object(targets, "build_library", partial(_built, self.compiler)),
             patch.object(family, "patterns", foreseen),
             patch.object(targets, "available_threads", lambda: 1),
@@ -235,7 +235,7 @@ def trials(group, **chosen):
         del seeds[:count]
         trial = Trial(programs, scale, target, threads, passes, is_frozen, tuple(sizes), compiler)
         # The emulator has a compiler of its own.
-        yield replace(trial, threads=1, compiler="") if target == "cuda" else trial
+        yield replace(trial, threads=1, compiler="g++ -Og") if target == "cuda" else trial
 
 
 def shrunk(trial):
