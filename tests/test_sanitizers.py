@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from processes import PATIENCE, start
+from processes import PATIENCE, run, start
 from random_programs import sanitizers
 
 # Two phases, with a temporary in the arena between them, and state.
@@ -90,6 +90,23 @@ def test_random_programs_are_clean(sanitizer, arguments):
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "shared work" in done.stdout or "--threads" not in arguments
+
+
+def test_a_kernel_does_not_overwrite_what_another_thread_loads_and_drops():
+    """Each thread takes one of two columns, and every other element takes two whole loads."""
+    script = """
+    from random_programs.sanitizers import guarding
+
+    def losses(x, labels, y):
+        pairs = (x, labels), (y, fluid.nn.softmax(y * 0.5))
+        return [fluid.nn.cross_entropy(*pair, reduction="none") for pair in pairs]
+
+    f = fluid.jit(losses, threads=2, passes=["inplace"])
+    with guarding("thread"):
+        f(np.ones((16, 6, 2), np.float32), np.ones((16, 2), int), np.ones((3, 47), np.float32))
+    print("await_other_parts(parts)" in f.source)
+    """
+    assert run(script, FLUID_CPU="plain", **environment("thread")) == "True"
 
 
 RELAXED = " ".join(f"-D__ATOMIC_{order}=0" for order in ("ACQUIRE", "RELEASE", "SEQ_CST"))

@@ -22,7 +22,7 @@ from fluid.dialect.signature import Signature
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.ordering import positions
-from fluid.transforms.shares import may_race
+from fluid.transforms.shares import alternates, may_race
 
 # These finish reading a row before they write it.
 _ROW_WISE = (activations.softmax, activations.log_softmax)
@@ -105,7 +105,8 @@ class Liveness:
             return "is also read in another order"
         others = [reader for reader, _ in self.readers[buffer]]
         others += [buffer.owner] if isinstance(buffer.owner, Operation) else []
-        if any(other is not op and may_race(other, op, buffer) for other in others):
+        is_shared = alternates(op, op.operands.index(operand))
+        if is_shared or any(other is not op and may_race(other, op, buffer) for other in others):
             return "may still be in use on another thread"
         return ""
 

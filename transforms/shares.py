@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import noted_dim, noted_int, noted_ints, value_spec
 from fluid.dialect.kernel import CheckOp, ContractOp, KernelOp
-from fluid.dialect.sizes import Dim, Shape, ceil_div, highest, quotient, surely
+from fluid.dialect.sizes import Dim, Shape, Size, ceil_div, highest, quotient, surely
 
 Split: TypeAlias = tuple[int, ...]
 # An earlier op, and the buffer through which it matters. Without one, all of it must be done.
@@ -93,6 +93,16 @@ def are_aligned(
 ) -> bool:
     mine = share(second, value, split)
     return mine is not None and mine == share(first, value)
+
+
+def alternates(op: Operation, index: int) -> bool:
+    """Whether two threads may take turns along an operand. A vector then loads the other's too."""
+    split = noted_ints(op, "split")
+    if not isinstance(op, KernelOp) or len(split) != 2 or "team" in op.attributes:
+        return False
+    strides, along = op.indexing.reads[index].strides, noted_ints(op, "lanes")[0]
+    may_skip_one = strides[along] == 2 or isinstance(strides[along], Size)
+    return may_skip_one and strides[split[0]] in (1, -1)
 
 
 def may_race(first: Operation, second: Operation, value: SSAValue) -> bool:

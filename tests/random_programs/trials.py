@@ -104,7 +104,7 @@ class Trial:
         functions, states = zip(*(each.start(**names) for each in self.programs), strict=True)
         fluid.seed(0)
         function = wrap(lambda feeds: [f(*own) for f, own in zip(functions, feeds, strict=True)])
-        seen, bytes_of = [], np.ndarray.tobytes
+        seen = []
         for feeds in zip(*(program.calls for program in self.programs), strict=True):
             copies = [[array.copy() for array in own] for own in feeds]
             results = function(copies)
@@ -112,9 +112,8 @@ class Trial:
                 labels = [(program, x) for x in (*program.results, *program.persistables)]
                 seen += zip(labels, [*map(np.array, own), *(p.numpy() for p in state)], strict=True)
             for given, originals in zip(copies, feeds, strict=True):
-                assert list(map(bytes_of, given)) == list(map(bytes_of, originals)), (
-                    "a feed changed"
-                )
+                pairs = zip(given, originals, strict=True)
+                assert all(x.tobytes() == y.tobytes() for x, y in pairs), "a feed was written"
         return seen
 
     def eagerly(self, **names):
@@ -131,10 +130,8 @@ class Trial:
             def call(feeds):
                 results = jitted(feeds)
                 # What a call finds there must not matter. These bytes are NaN, or -1.
-                if isinstance(
-                    workspace := jitted.last_run.binding.executable.workspace, np.ndarray
-                ):
-                    workspace[:] = 0xFF
+                if target == "cpu":
+                    jitted.last_run.binding.executable.workspace[:] = 0xFF
                 return results
 
             return call
@@ -234,8 +231,8 @@ def trials(group, **chosen):
         programs = tuple(random_program(seed, scale, is_frozen, sizes) for seed in seeds[:count])
         del seeds[:count]
         trial = Trial(programs, scale, target, threads, passes, is_frozen, tuple(sizes), compiler)
-        # The emulator has a compiler of its own.
-        yield replace(trial, threads=1, compiler="g++ -Og") if target == "cuda" else trial
+        # The emulator has its own compiler, so this one builds only what runs on the host.
+        yield replace(trial, threads=1, compiler="gcc -Og") if target == "cuda" else trial
 
 
 def shrunk(trial):
