@@ -9,7 +9,6 @@ import pytest
 from processes import finish, run, start
 
 from fluid import nn
-from fluid.runtime import cache
 
 ROOT = Path(__file__).parents[1]
 COMPILER_FOLDERS = ("dialect", "transforms", "codegen", "runtime", "importers")
@@ -80,10 +79,14 @@ print(len(workers), all(int(status(n, "SigBlk"), 16) >> signal.SIGINT - 1 & 1 fo
     assert run(THREADED + script, OPENBLAS_NUM_THREADS=1) == "3 True"
 
 
-def test_the_cache_key_reads_every_file_of_the_compiler(monkeypatch):
-    read = set()
-    monkeypatch.setattr(Path, "read_bytes", lambda path: read.add(path.resolve()) or b"")
-    cache._own_source.__wrapped__()
+def test_the_cache_key_reads_every_file_of_the_compiler():
+    script = """
+    from fluid.runtime.cache import cache_key
+
+    sys.addaudithook(lambda event, details: event == "open" and print(details[0]))
+    cache_key([])
+    """
+    read = {Path(line).resolve() for line in run(script).splitlines()}
     files = (path for folder in COMPILER_FOLDERS for path in (ROOT / folder).rglob("*.*"))
     assert {path.resolve() for path in files if "__pycache__" not in path.parts} <= read
 
