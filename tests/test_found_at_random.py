@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.testing import assert_allclose
+from random_programs.drafts import op
 
 import fluid
 from fluid import nn
@@ -38,3 +39,7 @@ def test_a_transposed_convolution_of_no_channels(jit):
 
     found = jit(enlarged)(normal(2, 0, 3, 3), normal(0, 4, 2, 2))
     assert_allclose(found, np.zeros((2, 4, 6, 6), np.float32), strict=True)
+
+
+def test_running_sums_of_repeated_elements(jit):
+    assert_as_eager(jit, lambda x: op("repeat", x, repeats=(2, 0, 3)).cumsum(), normal(3))
