@@ -21,6 +21,8 @@ def call():
     assert all((f(x) == 200).all() for _ in range(50)) and "run(pool, phase0" in f.source
 
 def threads():
+    # The thread that built the launcher has been joined, but the system may still list it.
+    time.sleep(0.3)
     return set(os.listdir("/proc/self/task"))
 """
 

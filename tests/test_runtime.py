@@ -294,7 +294,10 @@ def test_the_runtime_imports_no_xdsl():
 @pytest.mark.skipif(sys.platform != "linux" or available_threads() < 2, reason="needs two CPUs")
 def test_a_worker_that_leaves_the_callers_cpu_keeps_its_affinity():
     script = """
-    (worker,) = set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}
+    # The thread that built the launcher has been joined, but the system may still list it.
+    while len(listed := os.listdir("/proc/self/task")) > 2:
+        time.sleep(0.01)
+    (worker,) = set(map(int, listed)) - {os.getpid()}
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])
     for mask in ([min(allowed)], allowed):
