@@ -15,6 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from fluid.dialect.attributes import annotate, noted_int, value_spec
+from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.estimates import LEAST_TYPICAL, typical
 from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp
 from fluid.dialect.signature import Signature
@@ -39,7 +40,12 @@ def _balance(op: KernelOp, split: Split, threads: int, is_training: bool) -> flo
     # or in training, it is better that each thread keeps the same images from kernel to kernel.
     is_risky = str(op.indexing.domain[dim]).isidentifier() and granule == 1
     is_risky = is_risky and extent <= LEAST_TYPICAL and not is_training
-    return extent / (threads * longest) * (0.8 if is_risky else 1)
+    # A map's threads would write by turns into the same cache lines.
+    is_interleaved = not op.indexing.reduced and any(
+        0 < typical(write.strides[dim]) * longest * value_spec(result).dtype.itemsize < CACHE_LINE
+        for result, write in zip(op.results, op.indexing.writes, strict=True)
+    )
+    return extent / (threads * longest) * (0.8 if is_risky or is_interleaved else 1)
 
 
 def own_split(op: KernelOp, threads: int, is_training: bool) -> Split:

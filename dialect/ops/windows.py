@@ -124,11 +124,21 @@ def _fold_last(g: Value, axis: int, length: Dim, step: int, dilation: int) -> Va
         unread = at_most(length - count * step, size - 1)
         g = pad_last(g, (0, unread, *(0, 0) * (len(outer) - axis - 1)))
         return g if g.shape[axis] == length else narrow(g, axis, 0, length)
-    taps = (
-        spread(narrow(g, -1, tap, tap + 1).reshape(outer), axis, tap * dilation, step, length)
-        for tap in range(size)
-    )
-    return reduce(Value.__add__, taps)
+    if step == 1:
+        taps = (
+            spread(narrow(g, -1, tap, tap + 1).reshape(outer), axis, tap * dilation, 1, length)
+            for tap in range(size)
+        )
+        return reduce(Value.__add__, taps)
+    # Taps that land on the same position within a step are added before the steps are laid out.
+    steps = count + (size - 1) * dilation // step
+    landed: list[list[Value]] = [[] for _ in range(step)]
+    for tap in range(size):
+        shift, position = divmod(tap * dilation, step)
+        landed[position].append(spread(narrow(g, -1, tap, tap + 1), axis, shift, 1, steps))
+    zeros = g.full(0, (*with_dim(outer, axis, steps), 1))
+    sums = (reduce(Value.__add__, taps) if taps else zeros for taps in landed)
+    return _fold_last(concat(*sums, axis=len(outer)), axis, length, step, 1)
 
 
 def fold(g: Value, shape: Shape, axes: Extents, steps: Extents, dilations: Extents) -> Value:
