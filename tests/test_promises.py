@@ -31,12 +31,12 @@ def test_each_process_compiles_to_the_same_bits():
     """A pass that went through a set of objects would follow their hashes and addresses."""
     script = """
     import hashlib
-    from random_programs.trials import trials
+    from tests.random_programs.trials import trials
 
     for trial in trials(40, scale="medium", target="plain", compiler="clang -O0"):
         print(hashlib.sha256(b"".join(x.tobytes() for _, x in trial.compiled())).hexdigest())
     """
-    processes = [start(script, PYTHONPATH=ROOT / "tests", PYTHONHASHSEED=n) for n in (1, 2)]
+    processes = [start(script, PYTHONPATH=ROOT, PYTHONHASHSEED=n) for n in (1, 2)]
     first, second = map(finish, processes)
     assert first == second != ""
 

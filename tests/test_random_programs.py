@@ -26,7 +26,7 @@ def test_every_op_is_drawn():
     while missing and (program := next(programs, None)):
         traced = fluid.trace(program.start()[0], *program.calls[0])
         missing -= {op.name for op in traced.module.walk()}
-    assert not missing, "add a form for each in tests/random_programs"
+    assert not missing, "each needs a case in tests/op_cases that a random program can apply"
 
 
 @pytest.mark.parametrize("group", range(6))
@@ -58,8 +58,8 @@ def test_a_planted_fault_is_found_and_cut_down(monkeypatch):
     monkeypatch.setattr(
         DEFINITIONS["elementwise_mul"], "scalar", {"f": "arith.addf", "i": "arith.addi"}
     )
-    trial = next(trials(22, target="plain", scale="small"))
     with pytest.raises(Disagreement):
-        trial.check()
+        for trial in trials(22, target="plain", scale="small"):
+            trial.check()
     (program,) = shrunk(replace(trial, passes=())).programs
     assert len(program.lines) <= 3

@@ -16,8 +16,8 @@ from random_programs import sanitizers
 
 # Two phases, with a temporary in the arena between them, and state.
 PROGRAM = """
-from random_programs.sanitizers import guarding
-from random_programs.trials import uncached
+from tests.random_programs.sanitizers import guarding
+from tests.random_programs.trials import uncached
 from fluid import building
 from fluid.codegen.c_program import CSource
 from fluid.transforms import cpu_schedule
@@ -66,7 +66,7 @@ def works(sanitizer):
 def environment(sanitizer):
     if not shutil.which("gcc") or not works(sanitizer):
         pytest.skip(f"gcc's {sanitizer} sanitizer does not work on this machine")
-    return sanitizers.environment(sanitizer) | {"PYTHONPATH": str(Path(__file__).parent)}
+    return sanitizers.environment(sanitizer) | {"PYTHONPATH": str(Path(__file__).parents[1])}
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_random_programs_are_clean(sanitizer, arguments):
 def test_a_kernel_does_not_overwrite_what_another_thread_loads_and_drops():
     """Each thread takes one of two columns, and every other element takes two whole loads."""
     script = """
-    from random_programs.sanitizers import guarding
+    from tests.random_programs.sanitizers import guarding
 
     def losses(x, labels, y):
         pairs = (x, labels), (y, fluid.nn.softmax(y * 0.5))

@@ -1,47 +1,7 @@
 """The ops of the fluid dialect. Importing a module registers the ops that it defines."""
 
-from fluid.dialect.ops import (
-    activations,
-    attention,
-    coalescing,
-    collectives,
-    constants,
-    convolutions,
-    gathering,
-    hashing,
-    linear,
-    losses,
-    norms,
-    optimizers,
-    pairs,
-    pooling,
-    reductions,
-    scalar,
-    scans,
-    trigonometry,
-    views,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "attention",
-    "coalescing",
-    "collectives",
-    "constants",
-    "convolutions",
-    "gathering",
-    "hashing",
-    "linear",
-    "losses",
-    "norms",
-    "optimizers",
-    "pairs",
-    "pooling",
-    "reductions",
-    "scalar",
-    "scans",
-    "trigonometry",
-    "views",
-    "windows",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

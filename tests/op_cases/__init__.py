@@ -22,3 +22,4 @@ FAMILIES = {
     )
 }
 CASES = [case for family in FAMILIES.values() for case in family]
+CASES_OF = {name: [c for c in CASES if c.name == name] for name in {case.name for case in CASES}}

@@ -3,8 +3,6 @@
 from functools import partial
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 from fluid.dialect.ops.constants import Dense
 
@@ -22,7 +20,7 @@ UNARY = {
     **{name: ("f", getattr(np, name)) for name in ("tanh", "sin", "cos", "floor", "ceil")},
     **{name: ("fi", getattr(np, name)) for name in ("abs", "sign", "square")},
     **{name: ("fib", getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
-    **{name: ("f", in_torch(getattr(torch, name))) for name in ("erf", "rsqrt", "sigmoid")},
+    **{name: ("f", in_torch(name)) for name in ("erf", "rsqrt", "sigmoid")},
     "round": ("f", np.rint),
     "reciprocal": ("f", np.reciprocal),
     "neg": ("fi", np.negative),
@@ -30,14 +28,14 @@ UNARY = {
     "bitwise_not": ("ib", np.invert),
     "relu": ("fi", lambda x: np.maximum(x, 0)),
     "relu6": ("fi", lambda x: np.clip(x, 0, 6)),
-    "leaky_relu": ("f", in_torch(F.leaky_relu, negative_slope=0.02)),
-    "elu": ("f", in_torch(F.elu)),
-    "silu": ("f", in_torch(F.silu)),
+    "leaky_relu": ("f", in_torch("leaky_relu", negative_slope=0.02)),
+    "elu": ("f", in_torch("elu")),
+    "silu": ("f", in_torch("silu")),
     "softplus": ("f", lambda x: np.logaddexp(x, 0)),
-    "gelu": ("f", lambda x: x * in_torch(torch.special.ndtr)(x)),
+    "gelu": ("f", lambda x: x * in_torch("special.ndtr")(x)),
     "hard_sigmoid": ("f", lambda x: np.clip(0.2 * x + 0.5, 0, 1)),
-    "hard_swish": ("f", in_torch(F.hardswish)),
-    **{name: ("f", in_torch(getattr(F, name))) for name in ("selu", "mish")},
+    "hard_swish": ("f", in_torch("hardswish")),
+    **{name: ("f", in_torch(name)) for name in ("selu", "mish")},
     "logsigmoid": ("f", lambda x: -np.logaddexp(-x, 0)),
     "brelu": ("fi", lambda x: np.clip(x, 0, 24)),
     "stop_gradient": ("fib", lambda x: x),
@@ -51,7 +49,7 @@ BINARY = {
     "elementwise_fmod": ("fi", np.fmod),
     "elementwise_mod": ("fi", np.mod),
     "elementwise_floordiv": ("fi", np.floor_divide),
-    "elementwise_pow": ("fi", in_torch(torch.pow)),
+    "elementwise_pow": ("fi", in_torch("pow")),
     "elementwise_max": ("fi", np.maximum),
     "elementwise_min": ("fi", np.minimum),
     "equal": ("fib", np.equal),
@@ -73,11 +71,11 @@ def scalar_functions():
     for name, (kinds, oracle) in BINARY.items():
         yield case(name, kinds, [COLUMN, ROW], oracle)
         yield case(name, kinds, [(0, 1), (3,)], oracle)
-    yield case("leaky_relu", "f", [ROW], in_torch(F.leaky_relu, negative_slope=1.5), alpha=1.5)
+    yield case("leaky_relu", "f", [ROW], in_torch("leaky_relu", negative_slope=1.5), alpha=1.5)
     yield case("prelu", "f", [COLUMN, ROW], lambda x, a: np.where(x > 0, x, x * a))
-    yield case("elu", "f", [ROW], in_torch(F.elu, alpha=0.5), alpha=0.5)
-    yield case("gelu", "f", [ROW], in_torch(F.gelu, approximate="tanh"), approximate=True)
-    yield case("hard_sigmoid", "f", [ROW], in_torch(F.hardsigmoid), slope=1 / 6)
+    yield case("elu", "f", [ROW], in_torch("elu", alpha=0.5), alpha=0.5)
+    yield case("gelu", "f", [ROW], in_torch("gelu", approximate="tanh"), approximate=True)
+    yield case("hard_sigmoid", "f", [ROW], in_torch("hardsigmoid"), slope=1 / 6)
     yield case("clip", "fi", [ROW], lambda x: np.clip(x, -1, 2), min=-1.0, max=2.0)
     yield case("scale", "fi", [ROW], lambda x: x * 3 + 2, scale=3.0, bias=2.0)
     yield case(

@@ -1,10 +1,10 @@
 """What a case is, and the parts that oracles share."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 import fluid
 from fluid import tape
@@ -26,9 +26,12 @@ class Case(NamedTuple):
     oracle: Callable
     settings: dict
 
+    @property
+    def shapes(self):
+        return [x if isinstance(x, tuple) else x.shape for x in self.operands]
+
     def __str__(self):
-        shapes = [x if isinstance(x, tuple) else x.shape for x in self.operands]
-        return f"{self.name}{shapes} {self.settings}"
+        return f"{self.name}{self.shapes} {self.settings}"
 
     def __call__(self, tensors, dtype):
         settings = {k: np.dtype(dtype) if v is DTYPE else v for k, v in self.settings.items()}
@@ -40,13 +43,22 @@ def case(name, kinds, operands, oracle, **settings):
     return Case(name, kinds, tuple(operands), oracle, settings)
 
 
-def in_torch(function, **options):
-    return lambda *arrays: function(*map(torch.tensor, arrays), **options).numpy()
+def in_torch(name, **options):
+    """The function of this name in `torch.nn.functional`, or else in `torch`."""
+
+    def oracle(*arrays):
+        # Random programs use the cases without their oracles, under sanitizers too.
+        import torch
+
+        function = getattr(torch.nn.functional, name, None) or attrgetter(name)(torch)
+        return function(*map(torch.tensor, arrays), **options).numpy()
+
+    return oracle
 
 
 def softmax(x, axis):
-    return in_torch(torch.softmax, dim=axis)(x)
+    return in_torch("softmax", dim=axis)(x)
 
 
 def log_softmax(x, axis):
-    return in_torch(torch.log_softmax, dim=axis)(x)
+    return in_torch("log_softmax", dim=axis)(x)

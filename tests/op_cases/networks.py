@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import torch.nn.functional as F
 
 from fluid.dialect.ops.hashing import random_bits
 
@@ -16,7 +15,7 @@ def losses():
     def hard(axis, ignore_index=-100):
         def oracle(x, labels):
             labels = labels.reshape(np.delete(x.shape, axis)).astype(np.int64)
-            rows = in_torch(F.cross_entropy, reduction="none", ignore_index=ignore_index)
+            rows = in_torch("cross_entropy", reduction="none", ignore_index=ignore_index)
             return softmax(x, axis), np.expand_dims(rows(np.moveaxis(x, axis, 1), labels), axis)
 
         return oracle
@@ -25,7 +24,7 @@ def losses():
         return softmax(x, -1), -(labels * log_softmax(x, -1)).sum(-1, keepdims=True)
 
     def picked(x, labels):
-        return in_torch(F.nll_loss, reduction="none", ignore_index=2)(x, labels)[:, None]
+        return in_torch("nll_loss", reduction="none", ignore_index=2)(x, labels)[:, None]
 
     def given(p, labels):
         return p, -np.log(np.take_along_axis(p, labels, 1))
@@ -156,7 +155,7 @@ def updates():
 def images():
     def direct(x, w, strides=(1, 1), paddings=(0, 0), dilations=(1, 1), groups=1):
         whole = in_torch(
-            F.conv2d, stride=strides, padding=paddings, dilation=dilations, groups=groups
+            "conv2d", stride=strides, padding=paddings, dilation=dilations, groups=groups
         )
         return whole(x.astype(float), w.astype(float))
 
@@ -167,14 +166,13 @@ def images():
         ((4, 1, 2, 2), {"groups": 4}),
     ):
         yield case("conv2d", "f", [image, shape], partial(direct, **settings), **settings)
-    transposed = in_torch(F.conv_transpose2d, stride=(2, 1), padding=(1, 0), output_padding=(1, 0))
+    transposed = in_torch("conv_transpose2d", stride=(2, 1), padding=(1, 0), output_padding=(1, 0))
     settings = {"strides": (2, 1), "paddings": (1, 0), "output_padding": (1, 0)}
     yield case("conv2d_transpose", "f", [(1, 2, 3, 2), (2, 3, 2, 2)], transposed, **settings)
-    for kind, pool in (
-        ("max", F.max_pool2d),
-        ("avg", partial(F.avg_pool2d, count_include_pad=False)),
-    ):
+    for kind, more in (("max", {}), ("avg", {"count_include_pad": False})):
         for size, stride, edge in ((2, 2, 0), (3, 1, 1)):
-            oracle = in_torch(pool, kernel_size=size, stride=stride, padding=edge)
+            oracle = in_torch(
+                f"{kind}_pool2d", kernel_size=size, stride=stride, padding=edge, **more
+            )
             settings = {"ksize": (size,) * 2, "strides": (stride,) * 2, "paddings": (edge,) * 2}
             yield case("pool2d", "f", [(1, 2, 5, 4)], oracle, pooling_type=kind, **settings)

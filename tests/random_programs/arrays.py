@@ -6,7 +6,6 @@ from .drafts import DTYPES, FLOATS, MOST_MULTIPLICATIONS, is_fixed
 
 EXACT = ["-X", "X * 1", "X * 3 + 1", "2 - X", "X.detach()", "fluid.square(X)"]
 KINKED = ["abs(X)", "nn.relu(X)", "X.clip(-1, 1)", "nn.relu6(X * 4)"]
-KINKED += ["op('brelu', X, t_min=-1.0, t_max=2.0)", "op('clip', X, min=0.0, max=1.0)"]
 STEPS = ["fluid.floor(X)", "fluid.ceil(X)", "fluid.round(X)", "fluid.sign(X)", "X // 2", "X % 2"]
 STEPS += [f"fluid.{name}(X / X)" for name in ("isnan", "isfinite")] + ["fluid.isinf(1 / X)"]
 ROUNDED = [f"fluid.{name}(X)" for name in ("tanh", "sin", "cos", "erf")]
@@ -14,11 +13,6 @@ ROUNDED += [f"fluid.{name}(-X * X)" for name in ("exp", "expm1")]
 ROUNDED += [f"fluid.{name}(X * X + 1)" for name in ("log", "log1p", "sqrt", "rsqrt", "reciprocal")]
 ROUNDED += [f"nn.{name}(X)" for name in ("sigmoid", "silu", "gelu", "softplus", "elu", "mish")]
 ROUNDED += ["nn.logsigmoid(X)", "nn.gelu(X, 'tanh')", "X ** 2", "X ** 3", "X / 3"]
-ROUNDED += [f"op('{name}', X)" for name in ("atan", "asinh")] + ["op('acosh', X * X + 1.5)"]
-ROUNDED += [
-    f"op('{name}', fluid.tanh(X) * 0.8)"
-    for name in ("tan", "asin", "acos", "sinh", "cosh", "atanh")
-]
 ROUNDED += [
     "op('scale', X, scale=0.3, bias=2.0)",
     "op('scale', X, scale=-2.0, bias=0.5, bias_after_scale=False)",
@@ -206,8 +200,6 @@ def rearrange(draft):
         f"fluid.tri{draft.one_of(*'lu')}({x}, {small() - 1})",
         f"op('unfold', {x}, axes=({axis},), {window})",
         f"op('innermost', {x}, axis={axis})",
-        f"op('all_reduce', {x})",
-        f"op('again', {x}, time={small()})",
         f"op('require', {x}, fluid.isinf({x}).any(), message='never')",
     ]
     if is_fixed(*x.shape) and len(counts) < 40:
@@ -272,7 +264,6 @@ def create(draft):
         f"fluid.arange({x.size(-1)}, dtype='{x.dtype}')",
         f"fluid.tensor({table}, '{x.dtype}')",
         f"fluid.full({x}.shape, {draft.one_of(0, 1, 2)}, '{x.dtype}')",
-        f"op('empty', shape=(0,), dtype={x}.dtype).sum()",
         f"{x}.shape[{draft.axis(x)}]",
     )
     draft.add(f"{x} {draft.one_of(*'+*')} {made}", x)

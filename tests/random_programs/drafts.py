@@ -16,6 +16,7 @@ from fluid import nn, optim, tape
 from fluid.dialect.definition import DEFINITIONS
 from fluid.dialect.spec import spec_of
 from fluid.runtime.constants import Constant
+from tests.op_cases import CASES_OF
 
 FLOATS = ("float32", "float32", "float32", "float64")
 DTYPES = (*FLOATS, "float32", "int32", "int64", "bool")
@@ -95,7 +96,7 @@ def persistable(name, array):
     return fluid.Parameter(array)
 
 
-NAMES = {"fluid": fluid, "nn": nn, "optim": optim, "op": op}
+NAMES = {"fluid": fluid, "nn": nn, "optim": optim, "op": op, "CASES_OF": CASES_OF}
 
 
 class Draft:

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 
-from . import arrays, networks
+from . import arrays, cases, networks
 from .drafts import FLOATS, NAMES, Draft, persistable
 
-KINDS = arrays.KINDS + networks.KINDS
+KINDS = arrays.KINDS + networks.KINDS + cases.KINDS
 CALLS = 2
 
 
