@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fluid.dialect.errors import ArgumentError, FileError
+from fluid.dialect.errors import ArgumentError, FileError, reporting
 from fluid.dialect.spec import Array, Spec
 from fluid.importers.model import MISFITS
 
@@ -128,11 +128,8 @@ def reading(path: PathLike, kind: str) -> Iterator[Archive]:
     """The checked file. What the block finds wrong with it is reported under the file's name."""
     resolved = as_path(path)
     try:
-        yield _read(resolved, kind)
-    except OSError as error:
-        raise FileError(f"{path}: {error.strerror or error}") from None
-    except ArgumentError as error:
-        raise FileError(f"{path}: {error}") from None
+        with reporting(path):
+            yield _read(resolved, kind)
     except MISFITS as error:
         raise FileError(f"{path}: the {kind}'s description is malformed: {error!r}") from error
 

@@ -24,9 +24,10 @@ from fluid.dialect.cpus import host_cpu
 from fluid.dialect.kernel import CheckOp, KernelOp, StartExchangeOp
 from fluid.dialect.signature import Signature, entry_function, functions
 from fluid.options import Options
-from fluid.runtime.cache import Entry, cache_key, cached
-from fluid.runtime.executable import Executable, Slot, Storages, to_plain
+from fluid.runtime.cache import Entry, cache_key, cached, to_plain
+from fluid.runtime.executable import Executable
 from fluid.runtime.precomputing import with_constants
+from fluid.runtime.slots import Slot, Storages
 from fluid.runtime.storage import Storage
 from fluid.targets import CpuTarget, Target
 from fluid.tracer import Program

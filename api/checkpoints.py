@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fluid import archive, randomness
+from fluid import archive, extras, randomness
 from fluid.archive import PathLike
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.interrupts import complete
 from fluid.nn.module import Module
-from fluid.optim import SGD, Adam, AdamW, Group, Optimizer, _checked
+from fluid.optim import SGD, Adam, AdamW, Optimizer
+from fluid.optimizing import Group, checked_setting
 from fluid.parameter import Buffer, Parameter
 from fluid.recorder import RECORDER
 from fluid.runtime.storage import LOCK
 from fluid.schedules import LRScheduler
-from fluid.structure import MAX_DEPTH
-from fluid.tensors import Tensor
 
 Models: TypeAlias = Module | Sequence[Module | Parameter] | Mapping[str, Module | Parameter]
 Optimizers: TypeAlias = (
@@ -88,51 +86,6 @@ class _Run:
         }
 
 
-def _encode(value: Any, tensors: dict[str, Array], label: str, depth: int = 0) -> Any:
-    """JSON, in which an object's one key gives the type of what JSON itself lacks."""
-    if depth > MAX_DEPTH:
-        raise ArgumentError(f"extra is nested more than {MAX_DEPTH} deep")
-
-    def part(key: object, item: Any) -> Any:
-        return _encode(item, tensors, f"{label}[{key!r}]", depth + 1)
-
-    if isinstance(value, Tensor | np.ndarray | np.number | np.bool_):
-        if value.dtype.kind not in "biuf" or value.dtype.itemsize > 8:
-            raise ArgumentError(f"{label}: cannot save {value.dtype} data")
-        tensors[name := f"extra.{len(tensors)}"] = np.array(value)
-        return {"scalar" if isinstance(value, np.generic) else "array": name}
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": str(value)}
-    if isinstance(value, int | float | str | None):
-        return value
-    # A tensor would come back as an array, which cannot be a key.
-    if isinstance(value, Mapping) and not any(isinstance(key, Tensor) for key in value):
-        return {"dict": [[part(key, key), part(key, item)] for key, item in value.items()]}
-    if isinstance(value, list | tuple):
-        items = [part(*each) for each in enumerate(value)]
-        return items if isinstance(value, list) else {"tuple": items}
-    raise ArgumentError(
-        f"{label}: cannot save a {type(value).__name__}; "
-        "use numbers, strings, None and arrays, in lists, tuples and dicts"
-    )
-
-
-def _decode(value: Any, tensors: Mapping[str, Array]) -> Any:
-    if isinstance(value, list):
-        return [_decode(item, tensors) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((tag, inner),) = value.items()
-    makers: dict[str, Callable[[Any], Any]] = {
-        "array": lambda name: tensors[name].copy(),
-        "scalar": lambda name: tensors[name][()],
-        "float": float,
-        "dict": dict,
-        "tuple": tuple,
-    }
-    return makers[tag](_decode(inner, tensors))
-
-
 def save_checkpoint(
     path: PathLike,
     model: Models,
@@ -147,7 +100,7 @@ def save_checkpoint(
     if not isinstance(extra, Mapping | None):
         raise ArgumentError(f"extra must be a dict, not a {type(extra).__name__}")
     tensors: dict[str, Array] = {}
-    contents = {"extra": _encode(extra or {}, tensors, "extra")}
+    contents = {"extra": extras.encode(extra or {}, tensors, "extra")}
     # No step on another thread may come between two tensors.
     with LOCK:
         contents["initializer"] = randomness.generator().bit_generator.state
@@ -200,7 +153,7 @@ class _Restoration:
             counts = f"{len(own['groups'])} parameter groups, but had {len(saved['groups'])}"
             raise ArgumentError(f"{name} has {counts}")
         for key in _CLIPPING:
-            bound = None if saved[key] is None else _checked(key, saved[key])
+            bound = None if saved[key] is None else checked_setting(key, saved[key])
             self.attributes.append((optimizer, key, bound))
         states = type(optimizer.state)()
         pairs = zip(optimizer.param_groups, saved["groups"], strict=True)
@@ -278,6 +231,6 @@ def load_checkpoint(
         restoration.variables(run.schedules)
         if random_state:
             restoration.random_state(contents["initializer"])
-        extra: dict[str, Any] = _decode(contents["extra"], tensors)
+        extra: dict[str, Any] = extras.decode(contents["extra"], tensors)
     complete(restoration.apply)
     return extra

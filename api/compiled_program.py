@@ -7,7 +7,7 @@ from typing import Any
 
 from fluid.arrays import as_feed
 from fluid.dialect.attributes import value_spec
-from fluid.dialect.errors import ArgumentError, TraceError
+from fluid.dialect.errors import TraceError, about
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.sizes import Dim, Size, fixed
 from fluid.dialect.spec import Array, Spec
@@ -48,12 +48,10 @@ class Compiled(NativeFunction):
         values, specs = [], {}
         leaves: dict[str, Leaf] = {}
         for name, data in self._feeds.named(args, kwargs).items():
-            try:
+            with about(f"argument {name}"):
                 value, leaf = as_feed(
                     data, self.options.target.is_gpu, self._feeds.specs[name].dtype
                 )
-            except ArgumentError as error:
-                raise ArgumentError(f"argument {name}: {error}") from None
             values.append(value)
             leaves[name], specs[name] = leaf, leaf if isinstance(leaf, Spec) else leaf.spec
         sizes = self._feeds.sizes(specs)

@@ -12,7 +12,7 @@ import numpy as np
 from fluid import ports
 from fluid.arrays import as_array
 from fluid.dialect.definition import Value
-from fluid.dialect.errors import ArgumentError
+from fluid.dialect.errors import ArgumentError, about
 from fluid.dialect.ops.constants import MAX_LITERAL_ELEMENTS
 from fluid.dialect.spec import Array, DType, spec_of
 from fluid.importers.model import Model, Port, Weight
@@ -47,10 +47,8 @@ def _weight(name: str, weight: Weight, replacement: Any) -> Parameter:
     if replacement is None:
         return variable(array, name, weight.role)
     if not isinstance(replacement, Parameter):
-        try:
+        with about(f"persistable {name!r}"):
             replacement = variable(as_array(replacement, array.dtype), name, weight.role)
-        except ArgumentError as error:
-            raise ArgumentError(f"persistable {name!r}: {error}") from None
     if replacement.spec != spec_of(array):
         raise ArgumentError(
             f"persistable {name!r}: expected {spec_of(array)}, but found {replacement.spec}"
@@ -89,7 +87,7 @@ class _Scope:
 def converted(name: str, data: TensorLike, dtype: DType) -> Tensor:
     """As `ports.converted_array`, but a tensor keeps its history, and a trace rereads arrays."""
     wide = ports.widened(dtype)
-    try:
+    with about(f"argument {name}"):
         if isinstance(data, Tensor | np.ndarray) and data.dtype.kind in "biuf":
             # A trace has no values to check, and no types narrower than fluid's own.
             is_traced = isinstance(data, Tensor) and RECORDER.get()
@@ -97,8 +95,6 @@ def converted(name: str, data: TensorLike, dtype: DType) -> Tensor:
                 return tensor(data, wide)
             if is_traced:
                 raise ArgumentError(f"expected {dtype} data, but found {data.dtype}; use astype")
-    except ArgumentError as error:
-        raise ArgumentError(f"argument {name}: {error}") from None
     return tensor(ports.converted_array(name, data, dtype))
 
 

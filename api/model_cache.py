@@ -19,14 +19,16 @@ from fluid import model_copies
 from fluid.dialect.errors import BuildError, FileError
 from fluid.dialect.sizes import parse_dim, substitute
 from fluid.dialect.spec import Spec
-from fluid.importers.files import is_unchanged, read_with_contents
+from fluid.importers.contents import is_unchanged
+from fluid.importers.files import read_with_contents
 from fluid.importers.model import Model, Port
 from fluid.naming import Pattern, Shapes
 from fluid.options import Options
 from fluid.premises import Premises
 from fluid.runtime import cache
+from fluid.runtime.cache import from_plain, to_plain
 from fluid.runtime.constants import Constant, recall, remember
-from fluid.runtime.executable import Executable, OnDevice, feed_spec, from_plain, to_plain
+from fluid.runtime.executable import Executable, OnDevice, feed_spec
 from fluid.runtime.storage import Storage
 from fluid.variant import Convention, Leaf, Variant, outline_of
 

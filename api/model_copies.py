@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from fluid.importers.files import is_unchanged
+from fluid.importers.contents import is_unchanged
 from fluid.runtime import cache
 
 _BUFFER_BYTES = 1 << 20

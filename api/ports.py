@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fluid.arrays import any_array, as_array, working_dtype
-from fluid.dialect.errors import ArgumentError
+from fluid.dialect.errors import ArgumentError, about
 from fluid.dialect.sizes import Dim, Shape, Size, fixed
 from fluid.dialect.spec import F32, Array, DType, Spec
 from fluid.importers.model import Port
@@ -76,12 +76,10 @@ def widened(dtype: DType) -> DType:
 
 def converted_array(name: str, data: Any, dtype: DType) -> Array:
     """In the type that fluid computes `dtype` in. A whole number must fit `dtype` itself."""
-    try:
+    with about(f"argument {name}"):
         array = any_array(data)
         array = array.astype(F32) if _is_foreign_float(array.dtype) else array
         return as_array(as_array(array, dtype) if dtype.kind in "iu" else array, widened(dtype))
-    except ArgumentError as error:
-        raise ArgumentError(f"argument {name}: {error}") from None
 
 
 def _differ(first: Dim, second: Dim) -> bool:

@@ -14,7 +14,7 @@ from fluid import archive, randomness
 from fluid.arrays import as_array
 from fluid.dialect import syntax
 from fluid.dialect.attributes import value_spec
-from fluid.dialect.errors import ArgumentError, ProgramError
+from fluid.dialect.errors import ArgumentError, ProgramError, about
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.spec import Spec, spec_of
 from fluid.parameter import Parameter
@@ -93,11 +93,9 @@ def _storage(name: str, spec: Spec, values: Mapping[str, Any]) -> Storage:
             f"persistable {name!r} needs a value: pass persistables={{{name!r}: array}}"
         )
     value = values[name].storage if isinstance(values[name], Parameter) else values[name]
-    try:
+    with about(f"persistable {name!r}"):
         is_shared = isinstance(value, Storage)
         storage: Storage = value if is_shared else Storage.holding(as_array(value, spec.dtype))
-    except ArgumentError as error:
-        raise ArgumentError(f"persistable {name!r}: {error}") from None
     if storage.spec != spec:
         raise ArgumentError(f"persistable {name!r}: expected {spec}, but found {storage.spec}")
     return storage

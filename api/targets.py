@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 from fluid.dialect.cpus import Cpu, host_cpu
 from fluid.dialect.errors import ArgumentError
 from fluid.runtime.cache import Entry
-from fluid.runtime.executable import CpuExecutable, Executable
+from fluid.runtime.cpu_executable import CpuExecutable
+from fluid.runtime.executable import Executable
 from fluid.runtime.native import building_launcher
 from fluid.runtime.threads import available_threads, thread_count
 from fluid.runtime.toolchain import build_library, c_compiler

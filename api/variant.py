@@ -14,7 +14,8 @@ from fluid.dialect.errors import IndexRangeError, OutOfMemoryError
 from fluid.dialect.sizes import NAME, Dim, substitute
 from fluid.dialect.spec import Spec
 from fluid.premises import Premises
-from fluid.runtime.executable import Executable, OnDevice, Sizes, Storages
+from fluid.runtime.executable import Executable, OnDevice, Sizes
+from fluid.runtime.slots import Storages
 from fluid.runtime.storage import EPOCH, LOCK, Borrowed
 from fluid.structure import unflatten
 

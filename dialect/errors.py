@@ -1,5 +1,9 @@
 """Every error that fluid raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+
 
 class FluidError(Exception):
     """Base of every error raised on purpose."""
@@ -47,3 +51,23 @@ class DeviceUnavailableError(FluidError):
 
 class DeviceFaultError(FluidError):
     """Work failed on the GPU. State that was on it refuses use until it is assigned again."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """What the block finds wrong with a value is reported under `subject`."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise ArgumentError(f"{subject}: {error}") from None
+
+
+@contextmanager
+def reporting(path: str | PathLike[str]) -> Iterator[None]:
+    """What the block finds wrong with a file is reported under its name."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror or error}") from None
+    except ArgumentError as error:
+        raise FileError(f"{path}: {error}") from None

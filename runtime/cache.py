@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluid.dialect.errors import BuildError
+from fluid.dialect.sizes import parse_dim
+from fluid.dialect.spec import Spec
 from fluid.runtime.toolchain import compiler_identity
 
 MAX_BYTES = 512 << 20
@@ -34,6 +36,16 @@ _COMPILER_PACKAGES = ("", ".dialect", ".transforms", ".codegen", ".runtime", ".i
 class Entry(NamedTuple):
     description: Any
     library: bytes
+
+
+def to_plain(spec: Spec) -> object:
+    """For an entry's description."""
+    return list(map(str, spec.shape)), spec.dtype.name
+
+
+def from_plain(plain: Any) -> Spec:
+    dims, dtype = plain
+    return Spec(tuple(map(parse_dim, dims)), np.dtype(dtype))
 
 
 @contextmanager

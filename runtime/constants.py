@@ -19,7 +19,7 @@ import numpy as np
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array, DType, Spec, spec_of
 from fluid.runtime import cache
-from fluid.runtime.executable import from_plain, to_plain
+from fluid.runtime.cache import from_plain, to_plain
 from fluid.runtime.storage import ALIGNMENT, Storage
 
 _PAGE_WORDS, _PAGES_AT_ONCE = 512, 64

@@ -1,50 +1,34 @@
-"""A loaded program, and its binding to the storage of its persistables."""
+"""A loaded program, and its binding to the arguments of a call, on any device."""
 
 from __future__ import annotations
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fluid.dialect.sizes import parse_dim, substitute
-from fluid.dialect.spec import KEEP_LAYOUT, KEEP_PLACE, DType, Spec
+from fluid.dialect.spec import DType, Spec
 from fluid.runtime.cache import Entry
-from fluid.runtime.native import ffi, launcher, load
-from fluid.runtime.storage import Buffer, Storage, allocate, invalidate
+from fluid.runtime.native import load
+from fluid.runtime.slots import Slot, Storages
+from fluid.runtime.storage import Buffer, invalidate
 
 if TYPE_CHECKING:
     from cffi import FFI
 
     from fluid.runtime.world import Host, World
 
-# A storage that has moved this often is wanted in different ways by programs that take turns.
-SETTLING_MOVES = 2
-
-
 # The value of each named size.
 Sizes: TypeAlias = Mapping[str, int]
-
-# By the numbers that slots give them.
-Storages: TypeAlias = Mapping[int, Storage]
 
 BYTES = np.dtype(np.uint8)
 
 
 def in_order(sizes: Sizes) -> list[int]:
     return [sizes[name] for name in sorted(sizes)]
-
-
-def to_plain(spec: Spec) -> object:
-    """For a cache entry's description."""
-    return list(map(str, spec.shape)), spec.dtype.name
-
-
-def from_plain(plain: Any) -> Spec:
-    dims, dtype = plain
-    return Spec(tuple(map(parse_dim, dims)), np.dtype(dtype))
 
 
 class Stats(NamedTuple):
@@ -56,50 +40,6 @@ class Stats(NamedTuple):
     scratch_bytes: int
     # On a GPU, of generated code and of library calls.
     launches: int
-
-
-class Slot(NamedTuple):
-    """One state pointer of the entry: a persistable, or several in one buffer."""
-
-    # Each one's number and offset.
-    members: list[tuple[int, int]]
-    size: int
-    panel: int
-
-    def is_met(self, storages: Storages, device: object) -> bool:
-        first = storages[self.members[0][0]]
-        if first.buffer.device != device:
-            return False
-        if len(self.members) == 1 and self.size in (first.spec.size, first.buffer.size):
-            return first.panel == self.panel
-        return (
-            first.group is not None
-            and first.group.size == self.size
-            and all(
-                storages[number].group is first.group and storages[number].offset == offset
-                for number, offset in self.members
-            )
-        )
-
-    def meet(
-        self, storages: Storages, device: object, allocate: Callable[[int, DType], Buffer]
-    ) -> bool:
-        """Moves the storages to suit, unless one has settled otherwise."""
-        members = [(storages[number], offset) for number, offset in self.members]
-        is_group = len(members) > 1 or (not self.panel and self.size != members[0][0].spec.size)
-        for storage, _ in members:
-            if storage.moves >= SETTLING_MOVES and storage.buffer.device == device:
-                storage.keeps |= {KEEP_LAYOUT if storage.panel != self.panel else KEEP_PLACE}
-        forbidden = KEEP_LAYOUT if self.panel else KEEP_PLACE if is_group else ""
-        if any(forbidden in storage.keeps for storage, _ in members):
-            return False
-        buffer = allocate(self.size, members[0][0].spec.dtype)
-        for storage, offset in members:
-            if is_group:
-                storage.move(buffer[offset : offset + storage.spec.size], 0, buffer, offset)
-            else:
-                storage.move(buffer, self.panel)
-        return True
 
 
 class OnDevice(NamedTuple):
@@ -235,35 +175,3 @@ class Binding:
 
     def raise_if_device_failed(self, status: int) -> None:
         """On the CPU, a status is always the number of a check."""
-
-
-class CpuExecutable(Executable):
-    def __init__(self, entry: Entry, threads: int) -> None:
-        super().__init__(entry, ffi())
-        self.threads = threads if entry.description["is_split"] else 1
-
-    def allocate(self, count: int, dtype: DType) -> Buffer:
-        return allocate(count, dtype)
-
-    def bind(self, feeds: Sequence[Feed], fetches: Sequence[Spec], sizes: Sizes) -> Binding:
-        return CpuBinding(self, feeds, fetches, sizes)
-
-
-class CpuBinding(Binding):
-    def __init__(
-        self,
-        executable: CpuExecutable,
-        feeds: Sequence[Feed],
-        fetches: Sequence[Spec],
-        sizes: Sizes,
-    ) -> None:
-        super().__init__(executable, ffi(), sizes)
-        self._arguments = ffi().new("fluid_argument[]", expected_arguments(feeds, fetches))
-        self._pointers = ffi().new("void *[]", len(self._arguments))
-        entry = ffi().cast("void *", executable.library.fluid_main)
-        counts = len(feeds), len(fetches), executable.threads
-        arrays = self._arguments, self._pointers, self.state, ffi().NULL, self._sizes
-        self.call = ffi().new("fluid_call *", (entry, *counts, *arrays))
-        self.launch = launcher().fluid_launch
-        if ranks := executable.ranks:
-            self.connect(ranks)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from fluid.dialect.errors import IndexRangeError
-from fluid.runtime.cache import Entry
+from fluid.runtime.cache import Entry, from_plain
 from fluid.runtime.constants import Constant, passing_through
-from fluid.runtime.executable import CpuExecutable, Executable, from_plain
+from fluid.runtime.cpu_executable import CpuExecutable
+from fluid.runtime.executable import Executable
 from fluid.runtime.storage import Storage, allocate
 
 

@@ -18,7 +18,7 @@ from fluid.dialect.attributes import value_spec
 from fluid.dialect.cpus import cpu_named, host_cpu
 from fluid.dialect.signature import Signature, entry_function
 from fluid.dialect.syntax import parse
-from fluid.runtime.executable import Slot
+from fluid.runtime.slots import Slot
 from fluid.runtime.storage import allocate
 
 STEPS, THREADS = 3, 3

@@ -285,7 +285,7 @@ def test_too_little_memory_is_a_typed_error():
 
 def test_the_runtime_imports_no_xdsl():
     script = """
-    import fluid.runtime.executable, fluid.runtime.threads
+    import fluid.runtime.cpu_executable, fluid.runtime.threads
     print([name for name in sys.modules if name.startswith("xdsl")])
     """
     assert run(script) == "[]"

@@ -14,10 +14,10 @@ from tokenize import TokenError
 
 import numpy as np
 
-from fluid.dialect.errors import ArgumentError, FileError
+from fluid.dialect.errors import ArgumentError, FileError, reporting
 from fluid.dialect.sizes import Shape, parse_dim
 from fluid.dialect.spec import Array, Spec
-from fluid.importers.files import check_present, reporting
+from fluid.importers.contents import check_present
 from fluid.importers.model import Port
 from fluid.ports import completed_shapes, widened
 from fluid.tools.terminal import printable

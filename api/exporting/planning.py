@@ -25,8 +25,8 @@ from fluid.dialect.spec import MAX_ELEMENTS
 from fluid.extensions import in_own_ops
 from fluid.options import Options
 from fluid.runtime import cache
-from fluid.runtime.executable import Slot
 from fluid.runtime.precomputing import precomputed
+from fluid.runtime.slots import Slot
 from fluid.runtime.storage import Storage
 from fluid.runtime.threads import thread_count
 from fluid.targets import CpuTarget, check_precision

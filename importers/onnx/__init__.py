@@ -6,7 +6,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from fluid.importers.files import reporting
+from fluid.dialect.errors import reporting
 from fluid.importers.model import Model
 from fluid.importers.onnx.planning import plan
 from fluid.importers.onnx.running import run

@@ -17,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 from fluid.dialect.errors import FileError
 from fluid.dialect.limits import MAX_IMPLIED_ELEMENTS, MAX_OPS, limited
 from fluid.dialect.spec import BOOL, F32, F64, I32, I64, Array, DType
-from fluid.importers.files import check_present
+from fluid.importers.contents import check_present
 from fluid.importers.model import Port
 from fluid.importers.onnx.outline import ITSELF, outline
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from fluid.dialect.errors import FileError, FluidError
+from fluid.dialect.errors import FileError, FluidError, reporting
 from fluid.dialect.limits import graph_bytes
 from fluid.dialect.spec import Array
-from fluid.importers.files import reporting
 from fluid.importers.model import MISFITS, Model, Weight
 from fluid.importers.paddle import ops as ops
 from fluid.importers.paddle import pir, program_desc

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fluid.dialect.errors import FileError
+from fluid.dialect.errors import FileError, reporting
 from fluid.dialect.spec import F32, Array, Spec
-from fluid.importers.files import PADDLE, check_present, reporting
+from fluid.importers.contents import check_present
+from fluid.importers.formats import PADDLE
 from fluid.importers.paddle.graph import ELEMENTS, Variable, dtype_of
 from fluid.importers.paddle.messages import parse
 

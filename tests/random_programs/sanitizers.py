@@ -115,7 +115,7 @@ def guarding(sanitizer):
     with (
         patch.object(c_program, "CSource", Poisoned),
         patch("fluid.runtime.storage.allocate", _fenced),
-        patch("fluid.runtime.executable.allocate", _fenced),
+        patch("fluid.runtime.cpu_executable.allocate", _fenced),
         patch("fluid.runtime.precomputing.allocate", _fenced),
     ):
         yield
