@@ -10,9 +10,10 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 
 from fluid.dialect.definition import Value
-from fluid.dialect.estimates import eventual
+from fluid.dialect.estimates import eventual, typical
 from fluid.dialect.operation import Built, producer
 from fluid.dialect.ops.constants import fill_constant
+from fluid.dialect.ops.linear import matmul
 from fluid.dialect.ops.scalar import elementwise_pow
 from fluid.dialect.ops.views import concat, reshape, transpose
 from fluid.dialect.sizes import Dim, surely
@@ -21,7 +22,11 @@ from fluid.transforms.function_pass import FunctionPass
 from fluid.transforms.patterns import single_use, variables
 from fluid.transforms.rules import Rule, apply_rules
 
-x, inner, outer, axis, other_axis = variables("x inner outer axis other_axis")
+# A narrower product would leave lanes empty if its rows became its columns.
+WIDE_PRODUCT = 48
+
+x, y, inner, outer, axis, other_axis = variables("x y inner outer axis other_axis")
+flip_x, flip_y, pairs = variables("flip_x flip_y pairs")
 
 
 def _scalar_rule(name: str, match: Value, replace: Callable[[Value], Value]) -> Rule:
@@ -63,6 +68,21 @@ def _overlay(
     return concat(*pieces, axis=axis)
 
 
+def _swap_factors(
+    x: Value,
+    y: Value,
+    result: Value,
+    axis: tuple[int, ...],
+    flip_x: bool,
+    flip_y: bool,
+    pairs: bool,
+) -> Value | None:
+    """A product writes its columns side by side, so its transpose would need a copy."""
+    if axis != (1, 0) or {x.rank, y.rank} != {2} or min(map(typical, result.shape)) < WIDE_PRODUCT:
+        return None
+    return matmul(y, x, transpose_X=not flip_y, transpose_Y=not flip_x, pairs=pairs)
+
+
 RULES = [
     _scalar_rule("times-one", x * 1, lambda x: x),
     _scalar_rule("over-one", x / 1, lambda x: x),
@@ -71,6 +91,13 @@ RULES = [
     _scalar_rule("small-power", elementwise_pow(x, 3), lambda x: x * x * x),
     Rule("reshape-twice", reshape(reshape(x)), lambda x, result: x.reshape(result.shape)),
     Rule("transpose-twice", transpose(transpose(x, axis=inner), axis=outer), _compose),
+    Rule(
+        "transposed-product",
+        transpose(
+            single_use(matmul(x, y, transpose_X=flip_x, transpose_Y=flip_y, pairs=pairs)), axis=axis
+        ),
+        _swap_factors,
+    ),
     Rule(
         "add-disjoint",
         single_use(concat(x, axis=axis), "first")

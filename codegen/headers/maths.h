@@ -36,12 +36,11 @@ INLINE $v ln2_$v(int is_leading) {
                                : BY_TYPE($s, 1.42860682e-6, -0x1.718432a1b0e26p-35));
 }
 
-// (e^r - 1 - r) / r^2 by its Taylor series, for r within half of ln 2.
-INLINE $v exp_tail_$v($v r) {
+// (e^r - 1 - r) / r^2 by up to 12 terms of its Taylor series, for r within half of ln 2.
+INLINE $v exp_tail_$v($v r, int terms) {
     static const $s series[] = {
         1 / 6227020800., 1 / 479001600., 1 / 39916800., 1 / 3628800., 1 / 362880., 1 / 40320.,
         1 / 5040., 1 / 720., 1 / 120., 1 / 24., 1 / 6., 1 / 2.};
-    const int terms = BY_TYPE($s, 6, 12);
     return horner_$v(r, series + 12 - terms, terms);
 }
 
@@ -49,7 +48,7 @@ INLINE $v exp_tail_$v($v r) {
 INLINE $v expm1_reduced_$v($v x, $v *n) {
     *n = fma_$v(x, splat_$v(1.4426950408889634), shifter_$v()) - shifter_$v();
     const $v r = fma_$v(*n, -ln2_$v(0), fma_$v(*n, -ln2_$v(1), x));
-    return fma_$v(exp_tail_$v(r), r * r, r);
+    return fma_$v(exp_tail_$v(r, BY_TYPE($s, 6, 12)), r * r, r);
 }
 
 INLINE $v exp_$v($v x) {
@@ -85,11 +84,10 @@ INLINE $v log_reduced_$v($v x, $v *e) {
     return ($v)(bits - (bits >> digits << digits) + least) - 1;
 }
 
-// (2 atanh(s) - 2s) / s^3, given s^2.
-INLINE $v log_tail_$v($v square) {
+// (2 atanh(s) - 2s) / s^3 by up to 11 terms of its series, given s^2.
+INLINE $v log_tail_$v($v square, int terms) {
     static const $s series[] = {2 / 23., 2 / 21., 2 / 19., 2 / 17., 2 / 15., 2 / 13., 2 / 11.,
                                 2 / 9., 2 / 7., 2 / 5., 2 / 3.};
-    const int terms = BY_TYPE($s, 4, 11);
     return horner_$v(square, series + 11 - terms, terms);
 }
 
@@ -97,7 +95,7 @@ INLINE $v log_tail_$v($v square) {
 INLINE $v log_$v($v x) {
     $v e;
     const $v f = log_reduced_$v(x, &e), s = f / (2 + f);
-    const $v near_one = fma_$v(s, s * s * log_tail_$v(s * s) - f, f);
+    const $v near_one = fma_$v(s, s * s * log_tail_$v(s * s, BY_TYPE($s, 4, 11)) - f, f);
     const $v y = fma_$v(e, ln2_$v(1), fma_$v(e, ln2_$v(0), near_one));
     const $v edge = select_$v(x == 0, splat_$v(-__builtin_inff()), ($v)(($m)x | (x < 0)));
     return select_$v((x > 0) & (x < __builtin_inff()), y, edge);

@@ -19,6 +19,8 @@ INLINE $v sine_$v($v x, int quarters) {
 }
 
 INLINE $v ordinary_pow_$v($v x, $v y) {
-    return join_$v(exp_$wide(widen_$v(y, 0) * log_$wide(widen_$v(x, 0))),
-                   exp_$wide(widen_$v(y, 1) * log_$wide(widen_$v(x, 1))));
+    $v e;
+    const $v f = log_reduced_$v(x, &e);
+    return join_$v(rough_pow_$wide(widen_$v(f, 0), widen_$v(e, 0), widen_$v(y, 0)),
+                   rough_pow_$wide(widen_$v(f, 1), widen_$v(e, 1), widen_$v(y, 1)));
 }

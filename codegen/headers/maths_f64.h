@@ -39,5 +39,14 @@ INLINE $v sine_$v($v x, int quarters) {
     return ($v)(($u)y ^ (signs >> 63 << 63));
 }
 
+// (2^e (1 + f))^y, with only the digits and the range that rounding it to f32 needs.
+INLINE $v rough_pow_$v($v f, $v e, $v y) {
+    const $v s = f / (2 + f), ln2 = splat_$v(0.6931471805599453);
+    const $v log = fma_$v(s, fma_$v(s * s, log_tail_$v(s * s, 6), splat_$v(2)), e * ln2);
+    const $v product = clamp_$v(y * log, -110, 90);
+    const $v n = fma_$v(product, 1 / ln2, shifter_$v()) - shifter_$v(), r = fma_$v(n, -ln2, product);
+    return fma_$v(exp_tail_$v(r, 7), r * r, 1 + r) * exp2_whole_$v(n);
+}
+
 // Without a fused multiply-add, libm does all of it.
 INLINE $v ordinary_pow_$v($v x, $v y) { return x * y * __builtin_nan(""); }

@@ -12,14 +12,14 @@ INLINE $v ordinary_pow_$v($v x, $v y) {
     const $v f = log_reduced_$v(x, &e), sum = 2 + f, inverse = 1 / sum, s = f * inverse;
     const $v s_low = (fma_$v(-s, sum, f) - s * (f - (sum - 2))) * inverse;
     $v high = e * ln2_$v(1), low = add_exactly_$v(&high, 2 * s);
-    low += add_exactly_$v(&high, s * s * s * log_tail_$v(s * s));
+    low += add_exactly_$v(&high, s * s * s * log_tail_$v(s * s, 11));
     low += fma_$v(e, ln2_$v(0), 2 * s_low * (1 + s * s));
     const $v product = y * high, product_low = fma_$v(y, low, fma_$v(y, high, -product));
     const $v n = fma_$v(product, splat_$v(1.4426950408889634), shifter_$v()) - shifter_$v();
     $v r = fma_$v(n, -ln2_$v(1), product), result = splat_$v(1);
     const $v r_low = add_exactly_$v(&r, fma_$v(n, -ln2_$v(0), product_low));
     const $v lost = add_exactly_$v(&result, r);
-    const $v rest = lost + fma_$v(exp_tail_$v(r), r * r, r_low * result);
+    const $v rest = lost + fma_$v(exp_tail_$v(r, 12), r * r, r_low * result);
     const $m is_exact = (abs_$v(product) < 700) & (abs_$v(y * s) < 3);
     return select_$v(is_exact, ldexp_$v(result + rest, n), splat_$v(__builtin_nan("")));
 }
