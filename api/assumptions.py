@@ -20,7 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from fluid.bytecode import Mentions, all_names, mentions
+from fluid.array_reads import ArrayReads, overlaps
+from fluid.bytecode import Mentions, all_names, mentions, package_of
 from fluid.dialect.spec import Array
 from fluid.parameter import Parameter
 from fluid.premises import Premises
@@ -29,9 +30,8 @@ from fluid.tensors import Tensor
 from fluid.watched import Watched, is_traced
 
 MISSING = object()
-# A larger array is compared only if the code uses it by name, or NumPy is known to have computed
-# something from some array.
-MAX_COMPARED_BYTES = 1 << 14
+# fluid's own code may take a setting from an array this small, as from a layer's attribute.
+MAX_SETTING_BYTES = 1 << 14
 
 _PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
 _FROZEN_DICT: type[Mapping[Any, Any]] = getattr(builtins, "frozendict", dict)  # From Python 3.15.
@@ -88,17 +88,18 @@ def _package(thing: object) -> str:
 class Assumptions(Premises):
     """The premises of a trace, found by following what its code can reach from `roots`."""
 
-    def __init__(self, roots: Iterable[object], borrowed: list[Array]) -> None:
+    def __init__(self, roots: Iterable[object]) -> None:
         super().__init__()
         self.namespace |= {"same": same, "holds": holds, "MISSING": MISSING}
         self._seen: dict[int, object] = {}
         self._mentions = Mentions()
         # What fluid's own methods read, which can only be an attribute of a module or optimizer.
         self._fluid_names: set[str] = set()
-        self._bindings: list[tuple[str, Array]] = []
         self._reflects = False
         self._holders: list[object] = []
-        self._arrays: list[Array] = []
+        self.arrays: list[Array] = []
+        # These may be called with no code of the user's in between.
+        self._library_calls: list[object] = []
         self._pending = list(roots)
         self._own_packages = {_package(root) for root in self._pending[:1]}
         while self._pending:
@@ -107,7 +108,6 @@ class Assumptions(Premises):
             # New code may name more attributes of the objects that were already found.
             for holder in self._holders:
                 self._follow_attributes(holder)
-        self._watch_arrays(borrowed)
         self._snapshots = [
             (h, self._attributes(h)) for h in self._holders if isinstance(h, Watched)
         ]
@@ -120,17 +120,15 @@ class Assumptions(Premises):
     def hold_for_one_call(self) -> None:
         self.conditions[f"next({self.constant(iter([True]))}, False)"] = None
 
-    def expect(self, expression: str, value: object, name: str) -> None:
+    def expect(self, expression: str, value: object) -> None:
         expected = self.constant(value)
         test = f"{expression} is {expected}"
         if isinstance(value, (*_PLAIN, tuple)):
             test = f"({test} or same({expression}, {expected}))"
         self.conditions[test] = None
-        self._reach(value, name)
+        self._reach(value)
 
-    def _reach(self, value: object, name: str = "") -> None:
-        if isinstance(value, np.ndarray):
-            self._bindings.append((name, value))
+    def _reach(self, value: object) -> None:
         if id(value) not in self._seen and not isinstance(value, (*_PLAIN, Tensor)):
             self._pending.append(value)
 
@@ -138,18 +136,19 @@ class Assumptions(Premises):
         names = self._mentions.names | self._fluid_names
         return _relevant(vars(holder), None if self._reflects else names)
 
-    def _is_library(self, thing: object, file: str | None) -> bool:
+    def _is_library(self, package: str, file: str | None) -> bool:
         is_installed = file is None or _INSTALLED.search(file) is not None
-        return _package(thing) == "fluid" or (
-            is_installed and _package(thing) not in self._own_packages
-        )
+        return package == "fluid" or (is_installed and package not in self._own_packages)
+
+    def is_users(self, frame: types.FrameType) -> bool:
+        return not self._is_library(package_of(frame), frame.f_code.co_filename)
 
     def _is_reflected(self, holder: object) -> bool:
         """Whether any attribute may be read. A library's objects lead on to all of its state."""
         kind = holder if isinstance(holder, type) else type(holder)
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         is_bag = kind.__name__.endswith("Namespace") or isinstance(holder, types.ModuleType)
-        is_users = kind.__module__ == "__main__" or not self._is_library(kind, file)
+        is_users = kind.__module__ == "__main__" or not self._is_library(_package(kind), file)
         return self._reflects and (is_bag or is_users or isinstance(holder, Watched))
 
     def _visit(self, value: Any) -> None:
@@ -163,12 +162,15 @@ class Assumptions(Premises):
             parts = value.__func__, value.__self__
         elif isinstance(value, functools.partial):
             parts = value.func, value.args, value.keywords
+            file = getattr(getattr(value.func, "__code__", None), "co_filename", None)
+            if inspect.isroutine(value.func) and self._is_library(_package(value), file):
+                self._library_calls.append(value)
         elif isinstance(value, property):
             parts = [value.fget]
         elif isinstance(value, staticmethod | classmethod):
             parts = [value.__func__]
         elif isinstance(value, np.ndarray):
-            self._arrays.append(value)
+            self.arrays.append(value)
         elif isinstance(value, _CONTAINERS) and _package(type(value)) != "fluid":
             parts = _items(value)
             if not isinstance(value, tuple | frozenset):
@@ -177,7 +179,7 @@ class Assumptions(Premises):
                 self._holders.append(value)
         elif isinstance(value, types.ModuleType):
             file = vars(value).get("__file__")
-            if value.__name__.partition(".")[0] != "fluid" and not self._is_library(None, file):
+            if value.__name__.partition(".")[0] != "fluid" and not self._is_library("", file):
                 self._holders.append(value)
         elif isinstance(value, Watched) or _package(type(value)) != "fluid":
             self._holders.append(value)
@@ -195,7 +197,7 @@ class Assumptions(Premises):
         code, scope = function.__code__, function.__globals__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         filled = {name: cell for name, cell in cells if cell != types.CellType()}
-        if self._is_library(function, code.co_filename):
+        if self._is_library(_package(function), code.co_filename):
             if _package(function) == "fluid":
                 self._fluid_names |= all_names(code)
             # It may be a wrapper around the user's code.
@@ -217,7 +219,7 @@ class Assumptions(Premises):
         for expression, value, name in variables:
             # Each trace changes its own tally, which would otherwise void every other trace.
             if name in found.consulted or type(value) not in (int, list):
-                self.expect(expression, value, name)
+                self.expect(expression, value)
         for name in found.imports:
             self._reach(sys.modules.get(name))
         self._reach(function.__defaults__)
@@ -228,8 +230,8 @@ class Assumptions(Premises):
         names, reflects = self._mentions.names, self._is_reflected(holder)
         if isinstance(holder, Watched):
             names = names | self._fluid_names
-            for name, value in self._attributes(holder).items():
-                self._reach(value, name)
+            for value in self._attributes(holder).values():
+                self._reach(value)
         elif reflects and type(own) is dict and not isinstance(holder, types.ModuleType):
             # An attribute that was looked for in vain may be added.
             self.conditions[f"len({self.constant(own)}) == {len(own)}"] = None
@@ -251,7 +253,7 @@ class Assumptions(Premises):
                 name not in own and _package(owners[name]) != "fluid"
             ):
                 lookup = f"getattr({self.constant(holder)}, {name!r}, MISSING)"
-                self.expect(lookup, getattr(holder, name, MISSING), name)
+                self.expect(lookup, getattr(holder, name, MISSING))
 
     def _follow_method(self, lineage: Iterable[type], name: str) -> None:
         """`super()` reaches every definition, and a notebook may replace any of the user's."""
@@ -260,23 +262,16 @@ class Assumptions(Premises):
             if (
                 isinstance(method, types.FunctionType)
                 and (name == "__call__" or not name.startswith("__"))
-                and not self._is_library(method, method.__code__.co_filename)
+                and not self._is_library(_package(method), method.__code__.co_filename)
             ):
-                self.expect(f"{self.constant(kind)}.{name}", method, name)
+                self.expect(f"{self.constant(kind)}.{name}", method)
 
-    def _watch_arrays(self, borrowed: list[Array]) -> None:
-        """A borrowed array is read afresh, but what NumPy computed from one is frozen."""
-
-        def overlaps(array: Array, others: list[Array]) -> bool:
-            return any(np.may_share_memory(array, other) for other in others)
-
-        any_derived = not all(overlaps(array, self._arrays) for array in borrowed if array.size)
-        examined = {id(a) for name, a in self._bindings if self._mentions.examines(name, a.ndim)}
-        used = {id(a) for name, a in self._bindings if name in self._mentions.used}
-        for array in self._arrays:
-            is_suspect = array.nbytes <= MAX_COMPARED_BYTES or id(array) in used
-            is_unexplained = is_suspect and not overlaps(array, borrowed)
-            if any_derived or is_unexplained or id(array) in examined:
+    def watch_arrays(self, reads: ArrayReads, borrowed: list[Array]) -> None:
+        """A borrowed array is read afresh, but what Python took from one is frozen."""
+        reads.lose([call for call in self._library_calls if _package(call) != "fluid"])
+        for array in self.arrays:
+            may_be_setting = array.nbytes <= MAX_SETTING_BYTES and not overlaps(array, borrowed)
+            if may_be_setting or reads.may_include(array):
                 self.conditions[
                     f"{self.constant(array)}.tobytes() == {self.constant(array.tobytes())}"
                 ] = None

@@ -1,4 +1,4 @@
-"""What a function's bytecode says about the names that it uses."""
+"""What a function's bytecode says about the names that it uses, and about its stack."""
 
 from __future__ import annotations
 
@@ -6,18 +6,13 @@ import dis
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from types import CodeType
-
-import numpy as np
+from types import CodeType, FrameType
+from typing import Any
 
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _BOOKKEEPING = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP")
-# Attributes of an array that read none of its elements.
-_METADATA = {"shape", "dtype", "ndim", "size"}
-_LAYOUT = {*_METADATA, "T", "mT", "reshape", "transpose", "swapaxes"}
-_NUMPY = {"np", "numpy"}
-_NUMBER_BUILTINS = {"float", "int", "bool", "sum", "min", "max", "any", "all"}
+_ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 
 
 @dataclass
@@ -28,20 +23,10 @@ class Mentions:
     # The globals and closure names that are read for more than a tally.
     consulted: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
-    # Names that are handed to NumPy, or whose methods are called; and names that are indexed, each
-    # with its number of indices.
-    computed: set[str] = field(default_factory=set)
-    indexed: set[tuple[str, int]] = field(default_factory=set)
-    # Names that are read for more than their shape, type or length.
-    used: set[str] = field(default_factory=set)
 
     def update(self, other: Mentions) -> None:
         for kind, found in vars(self).items():
             found |= getattr(other, kind)
-
-    def examines(self, name: str, rank: int) -> bool:
-        """Whether Python takes numbers out of an array that goes by this name."""
-        return name in self.computed or (name, rank) in self.indexed
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -55,6 +40,10 @@ def all_names(code: CodeType) -> set[str]:
     return {name for each in _codes(code) for name in each.co_names}
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def _is_tally(name: str, after: Sequence[dis.Instruction]) -> bool:
     """`log.append(...)` and `count += 1` read a variable only to add to it."""
     if after[0].opname in _ATTRIBUTE_LOADS:
@@ -63,62 +52,69 @@ def _is_tally(name: str, after: Sequence[dis.Instruction]) -> bool:
     return is_constant and after[1].argrepr == "+=" and after[2].argval == name
 
 
-def _indices(after: Sequence[dis.Instruction]) -> int:
-    """How many plain indices follow, as in `a[0]` or `a[i, j]`."""
-    for index, each in enumerate(after):
-        if each.opname == "BINARY_SUBSCR" or each.argrepr == "[]":
-            key = after[index - 1]
-            if index and key.opname == "BUILD_TUPLE":
-                return int(key.argval)
-            return len(key.argval) if isinstance(key.argval, tuple) else int(index == 1)
-        # From Python 3.14 on, a slice can be a constant.
-        loaded = each.argval if isinstance(each.argval, tuple) else [each.argval]
-        if not each.opname.startswith(("LOAD_", "BUILD_TUPLE")) or slice in map(type, loaded):
-            break
-    return 0
-
-
-def _is_numpy_call(before: Sequence[dis.Instruction]) -> bool:
-    """Whether the instructions end by loading `np.something`, or a builtin such as `float`."""
-    # A ufunc takes tensors too, and otherwise gives an array, which the trace then sees.
-    if before and isinstance(vars(np).get(str(before[-1].argval)), np.ufunc):
-        return False
-    for index, each in enumerate(reversed(before)):
-        if each.opname not in _ATTRIBUTE_LOADS:
-            known = _NUMPY if index else _NUMBER_BUILTINS
-            return each.opname in _VARIABLE_LOADS and each.argval in known
-    return False
-
-
 @functools.lru_cache(maxsize=1024)
 def mentions(code: CodeType) -> Mentions:
     """Covers the functions and comprehensions inside `code` too."""
     found = Mentions(all_names(code))
     for each in _codes(code):
         listed = [step for step in dis.get_instructions(each) if step.opname not in _BOOKKEEPING]
-        root = 0
         for index, step in enumerate(listed):
-            name, after = step.argval, [*listed[index + 1 : index + 8], step, step]
-            # Where the chain `a.b.c` that this instruction belongs to began.
-            root = root if step.opname in _ATTRIBUTE_LOADS else index
+            name, after = step.argval, [*listed[index + 1 : index + 4], step, step]
             if step.opname == "IMPORT_NAME":
                 found.imports.add(name)
-            if step.opname not in (*_VARIABLE_LOADS, *_ATTRIBUTE_LOADS):
-                continue
             if step.opname in _VARIABLE_LOADS and not _is_tally(name, after):
                 found.consulted.add(name)
             if step.opname == "LOAD_GLOBAL":
                 found.globals.add(name)
-            if after[0].opname in _ATTRIBUTE_LOADS:
-                is_computed = after[0].argval not in _LAYOUT
-                is_measured = after[0].argval in _METADATA
-            else:
-                is_computed = _is_numpy_call(listed[max(root - 4, 0) : root])
-                is_measured = listed[root - 1].argval == "len"
-            if not is_measured:
-                found.used.add(name)
-            if is_computed:
-                found.computed.add(name)
-            if count := _indices(after):
-                found.indexed.add((name, count))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """An instruction, and the depth of the stack before it."""
+
+    name: str
+    argument: Any
+    depth: int
+
+
+def _stack_effect(instruction: dis.Instruction, jump: bool) -> int:
+    # Python 3.11 books a call's arguments to PRECALL, which leaves them where they are. Before
+    # 3.13, nothing is booked for the value that starts a generator.
+    count = instruction.arg or 0
+    corrected = {"PRECALL": 0, "CALL": -count - 1, "RETURN_GENERATOR": 1}
+    if instruction.opname in corrected:
+        return corrected[instruction.opname]
+    return dis.stack_effect(instruction.opcode, instruction.arg, jump=jump)
+
+
+@functools.lru_cache(maxsize=1024)
+def steps(code: CodeType) -> dict[int, Step]:
+    """By offset. A prefix stands for the instruction that it extends."""
+    bytecode = dis.Bytecode(code)
+    listed = list(bytecode)
+    positions = {each.offset: index for index, each in enumerate(listed)}
+    handlers = vars(bytecode)["exception_entries"]
+    pending = [(positions[each.target], each.depth + 1 + each.lasti) for each in handlers]
+    pending.append((0, 0))
+    depths: dict[int, int] = {}
+    while pending:
+        index, depth = pending.pop()
+        if index in depths:
+            continue
+        depths[index], each = depth, listed[index]
+        if each.opcode in dis.hasjrel:
+            pending.append((positions[each.argval], depth + _stack_effect(each, jump=True)))
+        if not each.opname.startswith(_ENDS):
+            pending.append((index + 1, depth + _stack_effect(each, jump=False)))
+    found: dict[int, Step] = {}
+    for index in sorted(depths, reverse=True):
+        each = listed[index]
+        # From Python 3.14 on, indexing is one of the binary operators.
+        name = (
+            "BINARY_SUBSCR" if (each.opname, each.argrepr) == ("BINARY_OP", "[]") else each.opname
+        )
+        is_prefix = name == "EXTENDED_ARG"
+        step = Step(name, each.argval, depths[index])
+        found[each.offset] = found[listed[index + 1].offset] if is_prefix else step
     return found

@@ -11,6 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from fluid.array_reads import ArrayReads
 from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
 from fluid.dialect.collector import collector_paused
@@ -179,7 +180,11 @@ def trace(
 
 
 def traced(function: Callable[..., Any], call: Call, guards: Guards) -> Traced:
-    program, results, recording = call.trace(function, PREFIXES, guards)
+    roots = [function, *(kind.value for kind in call.kinds.values() if isinstance(kind, Fixed))]
+    in_reach = Assumptions(roots)
+    reads = ArrayReads(in_reach.is_users)
+    followed = functools.partial(reads.following, function) if in_reach.arrays else function
+    program, results, recording = call.trace(followed, PREFIXES, guards)
     repeats = True
     if recording.left_tensors or recording.changes:
         # What the function left behind may matter to its next call, so that is rehearsed.
@@ -191,9 +196,9 @@ def traced(function: Callable[..., Any], call: Call, guards: Guards) -> Traced:
     for key, (owner, *_) in recording.captured.items():
         if isinstance(owner, Parameter) and key not in recording.assigned:
             owner.forward_pass = forward_pass
-    fixed = [kind.value for kind in call.kinds.values() if isinstance(kind, Fixed)]
     borrowed = [s.array for s in program.persistables.values() if isinstance(s, Borrowed)]
-    assumptions = Assumptions([function, *fixed, *recording.participants.values()], borrowed)
+    assumptions = Assumptions([*roots, *recording.participants.values()])
+    assumptions.watch_arrays(reads, borrowed)
     if not repeats:
         assumptions.hold_for_one_call()
     return Traced(program, Convention(call.kinds, *results, assumptions))

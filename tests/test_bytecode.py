@@ -16,33 +16,6 @@ def found(body):
     return mentions(scope["function"].__code__)
 
 
-@pytest.mark.parametrize(
-    ("body", "rank", "is_examined"),
-    [
-        ("a[0]", 1, True),
-        ("a[-1]", 1, True),
-        ("a[i]", 1, True),
-        ("a[0, 1]", 2, True),
-        ("a[i, j]", 2, True),
-        ("a[i]", 2, False),
-        ("a[:4]", 1, False),
-        ("a[i:j]", 1, False),
-        ("a[:, 0]", 2, False),
-        ("a[:, i]", 2, False),
-        ("a.sum()", 1, True),
-        ("a.shape", 1, False),
-        ("float(a)", 1, True),
-        ("any(a)", 1, True),
-        ("np.linalg.norm(a)", 1, True),
-        ("[np.mean(a) for _ in i]", 1, True),
-        ("np.exp(a)", 1, False),
-        ("i @ a", 1, False),
-    ],
-)
-def test_which_arrays_python_takes_numbers_from(body, rank, is_examined):
-    assert found(body).examines("a", rank) == is_examined
-
-
 def test_tallies_and_imports():
     assert found("count += 1; log.append(i)").consulted == set()
     assert found("count += 1; return count").consulted == {"count"}
