@@ -27,10 +27,11 @@ def _position(code: CodeType, instruction: int) -> tuple[int, int]:
 def user_line() -> Place:
     """The innermost caller outside fluid, and outside NumPy, which passes some calls on."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and _package(frame) in ("fluid", "numpy"):
+    while frame.f_back and _is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
     return Place(frame.f_code.co_filename, *_position(frame.f_code, frame.f_lasti))
 
 
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+@functools.lru_cache(maxsize=4096)
+def _is_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in ("fluid", "numpy")

@@ -14,6 +14,7 @@ import numpy as np
 
 from fluid import ports
 from fluid.arrays import as_feed
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.importers.files import read_with_contents
@@ -88,6 +89,7 @@ class CompiledModel(NativeFunction):
         return CompiledModel(module, options, lambda: module, cache)
 
     @staticmethod
+    @collector_paused()
     def of_file(
         graph: Path, options: Options, replacements: Mapping[str, Any] | None
     ) -> CompiledModel:

@@ -16,6 +16,7 @@ from fluid import archive, randomness
 from fluid.arrays import working_dtype
 from fluid.caller import user_line
 from fluid.dialect.attributes import tensor_type
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.definition import Definition, Settings
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import create
@@ -31,6 +32,7 @@ from fluid.watched import Changes
 # What a persistable is to a module. The random state belongs to the process, and is not saved.
 Role: TypeAlias = Literal["parameter", "frozen", "buffer", "random_state"]
 ROLES = get_args(Role)
+_FOREIGN, _NUMERIC = re.compile(r"[^\w.]", re.ASCII), re.compile(r"[\d_]*$|\d")
 
 
 @dataclass(eq=False)
@@ -70,8 +72,8 @@ def role_of(owner: object) -> Role:
 
 def _identifier(name: str) -> str:
     """xDSL takes a name such as `0` or `_0` for no name at all."""
-    name = re.sub(r"[^\w.]", "_", name, flags=re.ASCII)
-    return f"v{name}" if re.match(r"[\d_]*$|\d", name) else name
+    name = _FOREIGN.sub("_", name)
+    return f"v{name}" if _NUMERIC.match(name) else name
 
 
 class Trace:
@@ -141,6 +143,7 @@ class Trace:
             if node.payload in self.feeds:
                 yield f"{self.feeds[node.payload]} ({node.spec})"
 
+    @collector_paused()
     def finish(self, fetches: Sequence[Node], prefixes: Sequence[str]) -> Program:
         """Names persistables first, then feeds, fetches and temporaries. The first name wins."""
         taken: set[str] = set()

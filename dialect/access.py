@@ -54,9 +54,9 @@ class Access(NamedTuple):
 
     def select(self, dims: Sequence[int | None]) -> Access:
         """The map in a nest whose loops are this one's `dims`. None is a loop that it ignores."""
-        strides = tuple(0 if d is None else self.strides[d] for d in dims)
+        strides = tuple([0 if d is None else self.strides[d] for d in dims])
         panels = self.panels and self.panels._replace(dim=dims.index(self.panels.dim))
-        return self._replace(strides=strides, panels=panels)
+        return Access(strides, self.offset, panels, self.sections, self.reach, self.nested)
 
     def broadcast(self, rank: int) -> Access:
         return self._replace(strides=(0,) * (rank - len(self.strides)) + self.strides)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects import builtin as b
@@ -14,6 +14,8 @@ from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.constants import Dense
 from fluid.dialect.sizes import Dim, Size, parse_dim
 from fluid.dialect.spec import BOOL, F32, F64, I32, I64, DType, Spec
+
+T = TypeVar("T")
 
 ELEMENT_TYPES: dict[DType, Any] = {F32: b.f32, F64: b.f64, I32: b.i32, I64: b.i64, BOOL: b.i1}
 _DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
@@ -34,15 +36,22 @@ def tensor_type(spec: Spec) -> b.TensorType[Any]:
     return b.TensorType(ELEMENT_TYPES[spec.dtype], shape, encoding)
 
 
+def read_once(reader: Callable[[Any], T]) -> Callable[[Attribute], T]:
+    """Keeps the answer on the attribute, since to hash one costs more than most work on an op."""
+    key = f"fluid.{reader.__name__}"
+
+    @functools.wraps(reader)
+    def read(attribute: Attribute) -> T:
+        known: dict[str, T] = attribute.__dict__
+        if key not in known:
+            known[key] = reader(attribute)
+        return known[key]
+
+    return read
+
+
+@read_once
 def type_spec(type: Attribute) -> Spec:
-    # Hashing a type costs more than most passes spend on an op, so the answer is kept on it.
-    known: dict[str, Spec] = vars(type)
-    if "fluid_spec" not in known:
-        known["fluid_spec"] = _read_type(type)
-    return known["fluid_spec"]
-
-
-def _read_type(type: Attribute) -> Spec:
     if not isinstance(type, b.TensorType):
         raise ArgumentError(f"expected a ranked tensor, but found {type}")
     shape = type.get_shape()
@@ -88,6 +97,7 @@ def _dim(attribute: Attribute) -> Dim:
     return parse_dim(attribute.data) if isinstance(attribute, b.StringAttr) else _int(attribute)
 
 
+@read_once
 def _ints(attribute: Attribute) -> tuple[int, ...]:
     if isinstance(attribute, b.DenseArrayBase) and isinstance(attribute.elt_type, b.IntegerType):
         return tuple(attribute.get_values())

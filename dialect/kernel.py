@@ -7,7 +7,7 @@ tiles, thread splits and places as attributes.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
@@ -27,6 +27,7 @@ from fluid.dialect.attributes import (
     noted_str,
     value_spec,
 )
+from fluid.dialect.base import BaseOp
 from fluid.dialect.estimates import eventual
 from fluid.dialect.gpu import STRIP_BLOCKS
 from fluid.dialect.indexing import Indexing
@@ -36,11 +37,8 @@ from fluid.dialect.sizes import Dim, fixed, least, product
 from fluid.dialect.spec import F32, F64
 
 
-class _Plain(Operation):
+class _Plain(BaseOp):
     """Syntax: `name(operands) {attributes} : result types`."""
-
-    def __init__(self, **parts: Any) -> None:
-        super().__init__(**parts)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -17,6 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 
 import fluid.dialect.ops  # noqa: F401 - registers the definitions
 from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_spec
+from fluid.dialect.base import BaseOp
 from fluid.dialect.conditions import assuming
 from fluid.dialect.definition import DEFINITIONS, Definition, Settings, Value
 from fluid.dialect.errors import ArgumentError
@@ -52,12 +53,9 @@ def _reader(setting: inspect.Parameter) -> Callable[[Attribute], Any]:
     raise ArgumentError(f"its definition must annotate it with one of {', '.join(READERS)}")
 
 
-class FluidOp(Operation):
+class FluidOp(BaseOp):
     definition: ClassVar[Definition]
     traits = traits_def(Pure())
-
-    def __init__(self, **parts: Any) -> None:
-        super().__init__(**parts)
 
     def __post_init__(self) -> None:
         # Text may give settings in either dictionary.

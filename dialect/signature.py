@@ -5,16 +5,16 @@ func.func @main(%x: T, %w: T {fluid.persistable = "w"}) -> (T, T {fluid.updates 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_spec
+from fluid.dialect.attributes import READERS, read_once, tensor_type, to_attribute, value_spec
 from fluid.dialect.errors import ArgumentError, ProgramError
 from fluid.dialect.sizes import Size
 from fluid.dialect.spec import Spec
@@ -32,7 +32,7 @@ class Persistable:
     # A matrix is stored as panels of this many columns; 0 is row-major.
     panel: int = 0
     # The persistables that were coalesced into this one, with their offsets.
-    members: dict[str, int] = field(default_factory=dict)
+    members: Mapping[str, int] = field(default_factory=dict)
     # It never changes. If the program came with it, it is finite too, so rules may move it about.
     is_constant: bool = False
 
@@ -60,11 +60,28 @@ def _noted(notes: Mapping[str, Attribute], key: str, kind: type[T]) -> T:
     return kind() if note is None else cast(T, READERS[kind.__name__](note))
 
 
-def _dictionaries(
-    listed: ArrayAttr[DictionaryAttr] | None, count: int
-) -> list[dict[str, Attribute]]:
-    found = [dict(attributes.data) for attributes in listed or ()]
-    return found + [{} for _ in range(count - len(found))]
+def _fields(notes: Mapping[str, Attribute]) -> dict[str, Any]:
+    return {
+        "name": _noted(notes, "persistable", str),
+        "keeps": tuple(_noted(notes, "keeps", str).split()),
+        "panel": _noted(notes, "panel", int),
+        "members": dict(_pairs(notes["fluid.members"])) if "fluid.members" in notes else {},
+        "is_constant": _noted(notes, "constant", bool),
+    }
+
+
+@read_once
+def _declared(listed: ArrayAttr[DictionaryAttr]) -> dict[int, dict[str, Any]]:
+    """The fields of each persistable, by its place among the arguments."""
+    notes = enumerate(each.data for each in listed)
+    return {index: _fields(each) for index, each in notes if "fluid.persistable" in each}
+
+
+@read_once
+def _updated_names(listed: ArrayAttr[DictionaryAttr]) -> dict[int, str]:
+    """The persistable that each new value is for, by its place among the results."""
+    notes = enumerate(each.data for each in listed)
+    return {i: _noted(each, "updates", str) for i, each in notes if "fluid.updates" in each}
 
 
 class Signature:
@@ -76,32 +93,23 @@ class Signature:
         self.feeds: list[SSAValue] = []
         self.fetches: list[SSAValue] = []
         named: dict[str, Persistable] = {}
-        arguments: Sequence[SSAValue] = self.block.args
-        for value, notes in zip(
-            arguments, _dictionaries(function.arg_attrs, len(arguments)), strict=True
-        ):
-            if "fluid.persistable" not in notes:
-                self.feeds.append(value)
+        arguments, results = self.block.args, self.terminator.operands
+        for listed, values in ((function.arg_attrs, arguments), (function.res_attrs, results)):
+            if len(listed or ()) > len(values):
+                raise ArgumentError("the function has attributes for more values than it has")
+        declared = _declared(function.arg_attrs) if function.arg_attrs else {}
+        for index, argument in enumerate(arguments):
+            if index not in declared:
+                self.feeds.append(argument)
                 continue
-            name = READERS["str"](notes["fluid.persistable"])
-            if name in named or not name:
+            if (name := declared[index]["name"]) in named or not name:
                 raise ArgumentError(f"each persistable needs a name of its own, but found {name!r}")
-            named[name] = Persistable(
-                name,
-                value,
-                keeps=tuple(_noted(notes, "keeps", str).split()),
-                panel=_noted(notes, "panel", int),
-                members=dict(_pairs(notes["fluid.members"])) if "fluid.members" in notes else {},
-                is_constant=_noted(notes, "constant", bool),
-            )
-        results = self.terminator.operands
-        for value, notes in zip(
-            results, _dictionaries(function.res_attrs, len(results)), strict=True
-        ):
-            if "fluid.updates" not in notes:
+            named[name] = Persistable(value=argument, **declared[index])
+        updates = _updated_names(function.res_attrs) if function.res_attrs else {}
+        for index, value in enumerate(results):
+            if (name := updates.get(index)) is None:
                 self.fetches.append(value)
                 continue
-            name = READERS["str"](notes["fluid.updates"])
             if name not in named or named[name].update is not None:
                 raise ArgumentError(f"{name!r} is not a persistable, or is updated twice")
             if named[name].is_constant:
@@ -151,9 +159,9 @@ class Signature:
 def is_constant_argument(argument: BlockArgument) -> bool:
     """As `Persistable.is_constant`, without reading the whole signature."""
     function = argument.block.parent_op()
-    listed = function.arg_attrs.data if isinstance(function, FuncOp) and function.arg_attrs else ()
-    notes = listed[argument.index].data if argument.index < len(listed) else {}
-    return "fluid.persistable" in notes and _noted(notes, "constant", bool)
+    listed = function.arg_attrs if isinstance(function, FuncOp) else None
+    fields = _declared(listed).get(argument.index) if listed else None
+    return bool(fields and fields["is_constant"])
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:

@@ -20,6 +20,7 @@ from fluid.archive import replace_file
 from fluid.codegen.c_program import CSource
 from fluid.codegen.cuda_program import CudaSource
 from fluid.dialect import syntax
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.cpus import BF16, CPUS, cpu_named
 from fluid.dialect.errors import ArgumentError, FluidError
 from fluid.dialect.signature import entry_function, functions
@@ -158,6 +159,7 @@ def _mark(function: FuncOp, options: argparse.Namespace) -> None:
         Machine(cpu_named(options.cpu) if options.cpu else cpu, threads).mark(function)
 
 
+@collector_paused()
 def _transform(module: ModuleOp, passes: Sequence[ModulePass], options: argparse.Namespace) -> str:
     def text() -> str:
         return syntax.to_text(module, options.print_op_generic, options.print_debuginfo)

@@ -11,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
 from fluid.dialect.attributes import value_spec
+from fluid.dialect.base import replace_uses
 from fluid.dialect.operation import Builder, FluidOp, ssa
 from fluid.dialect.ops.coalescing import coalesce_tensor, slot_offsets, split_like, split_tensor
 from fluid.dialect.signature import Persistable, Signature, set_arguments, set_name
@@ -47,7 +48,7 @@ def _coalesce(op: FluidOp, flat: SSAValue, block: Block) -> None:
     op.results[0].replace_all_uses_with(flat)
     for member, view in zip(members, map(ssa, views), strict=True):
         set_name(view, member.name_hint)
-        member.replace_all_uses_with(view)
+        replace_uses(member, view)
     erase_unused(op)
 
 

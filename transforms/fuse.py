@@ -6,8 +6,9 @@ update in its gradient's tile, and writing straight into a concatenation.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
@@ -40,6 +41,11 @@ def _copy_for_each_reader(block: Block) -> None:
                 use.operation.operands[use.index] = copy.results[0]
 
 
+def _is_one_composite(ops: Iterable[Operation]) -> bool:
+    origins = {noted_str(op, "origin") for op in ops}
+    return len(origins) == 1 and "." in origins.pop()
+
+
 class Clustering:
     """Groups of ops, and a level for each that rises along every dependence."""
 
@@ -52,13 +58,15 @@ class Clustering:
         found = (self.group[earlier] for op in group.members for earlier in producers(op))
         return [other for other in dict.fromkeys(found) if other is not group]
 
-    def users(self, group: Group) -> list[Group]:
+    def users(self, group: Group) -> Iterator[Group]:
+        """Each comes once for each of its reads."""
         ops = (use.operation for op in group.members for value in op.results for use in value.uses)
-        return [
-            other
-            for other in dict.fromkeys(map(self.group.get, ops))
-            if other and other is not group
-        ]
+        return (other for other in map(self.group.get, ops) if other and other is not group)
+
+    def only_user(self, group: Group) -> Group | None:
+        users = self.users(group)
+        first = next(users, None)
+        return first if all(other is first for other in users) else None
 
     def transposes_much(self, group: Group) -> bool:
         """As an epilogue, it would store each element alone. As a kernel, it moves squares."""
@@ -67,8 +75,7 @@ class Clustering:
         return self.is_cpu and any(isinstance(op, NestOp) and turning_loops(op) for op in large)
 
     def merge(self, producer: Group, consumer: Group) -> Group | None:
-        origins = {noted_str(op, "origin") for op in (*producer.members, *consumer.members)}
-        if not self.general and (len(origins) > 1 or "." not in origins.pop()):
+        if not self.general and not _is_one_composite([*producer.members, *consumer.members]):
             return None
         if producer.contraction and self.transposes_much(consumer):
             return None
@@ -90,8 +97,9 @@ class Clustering:
             sources[op] = {op}
             if isinstance(op, KernelOp) and self.group[op].is_map:
                 large = [p for p in producers(op) if _elements(p) == _elements(op)]
-                sources[op] = set().union(*(sources[p] for p in large))
-                own = (p for p in large if p in costly and len(self.users(self.group[p])) == 1)
+                # Two stand for any more. In a long sum, the sets would grow with each term.
+                sources[op] = set(islice(set().union(*(sources[p] for p in large)), 2))
+                own = (p for p in large if p in costly and self.only_user(self.group[p]))
                 if any(inner.dialect_name() == "math" for inner in op.body.ops) or any(own):
                     costly.add(op)
         return {
@@ -108,11 +116,10 @@ class Clustering:
         early = self.better_early()
         for op in reversed(self.ops):
             group = self.group[op]
-            users = self.users(group)
-            if not group.is_map or len(users) != 1 or op in early:
+            if not group.is_map or op in early or not (user := self.only_user(group)):
                 continue
-            if not users[0].contraction and not self.transposes_much(users[0]):
-                self.merge(group, users[0])
+            if not user.contraction and not self.transposes_much(user):
+                self.merge(group, user)
 
     def level_after(self, groups: Iterable[Group]) -> int:
         return max((self.level[group] + 1 for group in groups), default=0)
@@ -141,7 +148,7 @@ class Clustering:
                 if not cone.could_share_loops(producer):
                     continue
                 ready = self.level_after(g for g in self.inputs(cone) if g is not producer)
-                if ready <= self.level[producer] or self.users(producer) == [cone]:
+                if ready <= self.level[producer] or self.only_user(producer) is cone:
                     cone = self.merge(producer, cone) or cone
             self.level[cone] = self.level_after(self.inputs(cone))
 

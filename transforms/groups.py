@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, noted_str
+from fluid.dialect.base import replace_uses
 from fluid.dialect.bodies import element_bytes
 from fluid.dialect.estimates import eventual
 from fluid.dialect.indexing import Indexing
@@ -88,6 +89,8 @@ class Group:
                 _outermost_first(dims, own[shared]),
                 _outermost_first(theirs, other[shared]),
             )
+        if dims == theirs and self.loops == guest.loops:
+            return guest.members
         spread = [dims.index(dim) if dim in dims else None for dim in range(len(domain))]
         old, new = guest.loops.extents(theirs), self.loops.extents(dims)
 
@@ -192,7 +195,7 @@ class Group:
         for name in filter(lead.attributes.__contains__, ("interleave", "borders", "pairs")):
             fused.attributes[name] = lead.attributes[name]
         for old, new in zip(stores, fused.results, strict=True):
-            old.replace_all_uses_with(new)
+            replace_uses(old, new)
             set_name(new, old.name_hint)
         block = lead.parent
         assert block is not None

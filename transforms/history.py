@@ -24,6 +24,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.syntax import context
 from fluid.transforms.statistics import Statistics, collecting
 
@@ -56,6 +57,7 @@ def recording() -> Iterator[list[History]]:
         _recorded.reset(token)
 
 
+@collector_paused()
 def run_passes(passes: Iterable[ModulePass], function: FuncOp) -> None:
     """Puts the function in a module of its own, and transforms it."""
     module, ctx, histories = ModuleOp([function]), context(), _recorded.get()

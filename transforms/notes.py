@@ -6,6 +6,7 @@ It checks their form. Whether a split or a place is a sound choice is still the 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
@@ -54,7 +55,9 @@ def _is_running_sum(op: KernelOp) -> bool:
     return is_sum and len(op.indexing.reduced) == len(op.results) == 1
 
 
-def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
+def _check_kernel(
+    op: KernelOp, strip: Sequence[Operation], is_scheduled: bool, is_gpu: bool
+) -> None:
     if is_scheduled:
         _check_tiles(op, is_gpu)
     if "split" in op.attributes:
@@ -81,9 +84,7 @@ def _check_kernel(op: KernelOp, is_scheduled: bool, is_gpu: bool) -> None:
         raise ArgumentError(f"{op.name}: `only_if` must be the number of an operand")
     _expect(op, "warm", "accesses", *[range(len(op.touched))] * len(noted_ints(op, "warm")))
     if upstream := noted_ints(op, "upstream"):
-        ops, strip = op.parent.ops if op.parent else (), op.attributes.get("strip", op)
-        counts = [len(other.operands) for other in ops if other.attributes.get("strip") == strip]
-        operands = range(dict(enumerate(counts)).get(upstream[0], 0))
+        operands = range(len(strip[upstream[0]].operands) if 0 <= upstream[0] < len(strip) else 0)
         _expect(op, "upstream", "a kernel of its strip, an operand and bytes", _ANY, operands, _ANY)
     for name, count in (("prefetch", len(op.touched)), ("lookahead", op.factors)):
         pairs = [range(count), _ANY] * (len(noted_ints(op, name)) // 2)
@@ -105,6 +106,9 @@ def check_notes(function: FuncOp) -> None:
             raise ArgumentError("a function whose memory is planned must name its `fluid.target`")
         is_gpu = Machine.of(function).cpu is None
     *ops, _ = function.body.block.ops
+    strips: defaultdict[object, list[Operation]] = defaultdict(list)
+    for op in [op for op in ops if "strip" in op.attributes]:
+        strips[op.attributes["strip"]].append(op)
     for op in ops:
         with blaming(op):
             noted_str(op, "origin")
@@ -112,6 +116,7 @@ def check_notes(function: FuncOp) -> None:
             if planned and op.dialect_name() != "kernel":
                 raise ArgumentError(f"{op.name} cannot be in a function whose memory is planned")
             if isinstance(op, KernelOp):
-                _check_kernel(op, planned or "phase" in op.attributes, is_gpu)
+                strip = strips[op.attributes.get("strip")]
+                _check_kernel(op, strip, planned or "phase" in op.attributes, is_gpu)
             if "places" in op.attributes or (planned and isinstance(op, KernelOp | JoinOp)):
                 _check_places(op)

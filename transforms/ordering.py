@@ -6,7 +6,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, OpResult
 
 
 def positions(block: Block) -> dict[Operation, int]:
@@ -14,7 +14,7 @@ def positions(block: Block) -> dict[Operation, int]:
 
 
 def producers(op: Operation) -> list[Operation]:
-    return [x.owner for x in op.operands if isinstance(x.owner, Operation)]
+    return [x.op for x in op.operands if isinstance(x, OpResult)]
 
 
 def rearrange(block: Block, ops: Sequence[Operation]) -> None:

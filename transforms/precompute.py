@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.base import replace_uses
 from fluid.dialect.cpus import host_cpu
 from fluid.dialect.kernel import ContractOp, ExchangeOp, JoinOp, KernelOp, SizeOp
 from fluid.dialect.signature import (
@@ -135,7 +136,7 @@ def _replace(signature: Signature, ops: Sequence[Operation]) -> list[str]:
     for value, name in zip(_escaping(ops), fresh, strict=False):
         arguments.append(argument := new_argument(block, value.type))
         set_name(argument, name)
-        value.replace_all_uses_with(argument)
+        replace_uses(value, argument)
         made[value] = Persistable(name, argument, is_constant=True)
     for op in reversed(ops):
         if not any(value.uses for value in op.results):

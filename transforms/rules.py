@@ -11,6 +11,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from fluid.dialect.base import replace_uses
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.operation import Builder, FluidOp, ssa
@@ -80,7 +81,7 @@ def replace_op(op: Operation, results: Sequence[Value], builder: Builder) -> Non
     for old, new in zip(op.results, map(ssa, results), strict=True):
         if old.type != new.type:
             raise ArgumentError(f"a rewrite of {op.name} changed {old.type} to {new.type}")
-        old.replace_all_uses_with(new)
+        replace_uses(old, new)
         set_name(new, new.name_hint or old.name_hint)
     if "origin" in op.attributes:
         for created in builder.created:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluid import archive
+from fluid.dialect.collector import collector_paused
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.sizes import Dim
 from fluid.dialect.spec import Spec
@@ -57,6 +58,7 @@ def _checked_sizes(max_sizes: Mapping[str, int]) -> dict[str, int]:
     return {size_name(str(name)): int(value) for name, value in max_sizes.items()}
 
 
+@collector_paused()
 def export(
     program_or_path: Program | archive.PathLike | Callable[..., Any],
     folder: archive.PathLike,

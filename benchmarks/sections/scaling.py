@@ -34,6 +34,8 @@ from benchmarks.tables import (
 from benchmarks.workloads import CALL_COST
 
 FEW_OPS, MANY_OPS, MOST_GROWTH = 1000, 10_000, 12
+# Before and after each long run.
+SHORT_RUNS = 4
 STAGES = ("trace", "ONNX", "Paddle", "fluid-opt", "passes", "emit", "export")
 EAGER_ROWS = ("mlp-tiny", "mlp-mnist")
 COMMANDS = (
@@ -66,10 +68,16 @@ def _growth_row(shape: Callable[[int], Callable[[Any], Any]], options: Options) 
             return stage_seconds(shape(ops), options.cores, Path(folder))
 
     measure(FEW_OPS // 10)  # This pays for the imports.
-    runs, many = [measure(FEW_OPS) for _ in rounds(options)], measure(MANY_OPS)
-    # The machine's speed may have drifted during the long run.
-    runs += [measure(FEW_OPS) for _ in rounds(options)]
-    few = {stage: statistics.median(run[stage] for run in runs) for stage in many}
+    # A long run takes in the machine's slow spells, which a median of short ones would leave out.
+    # So the sizes take turns, and each figure is a mean.
+    short, long = [measure(FEW_OPS) for _ in range(SHORT_RUNS)], []
+    for _ in rounds(options):
+        long.append(measure(MANY_OPS))
+        short += [measure(FEW_OPS) for _ in range(SHORT_RUNS)]
+    few, many = (
+        {stage: statistics.mean(run[stage] for run in runs) for stage in runs[0]}
+        for runs in (short, long)
+    )
     cells = {s: f"{few[s]:.2f}, {many[s]:.2f}, {many[s] / few[s]:.1f}{TIMES}" for s in many}
     is_linear = all(many[stage] <= MOST_GROWTH * few[stage] for stage in many)
     return {
