@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fluid.runtime.dlpack import is_on_device
 from fluid.runtime.executable import OnDevice
 
 
+@functools.lru_cache(maxsize=256)
 def working_dtype(dtype: Any) -> DType:
     """The narrowest of fluid's types that holds the same values."""
     dtype = np.dtype(dtype)
@@ -41,6 +43,8 @@ def as_array(data: Any, dtype: DType | None = None) -> Array:
     array = any_array(data)
     own = working_dtype(array.dtype)
     dtype = own if dtype is None else dtype
+    if array.dtype is dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array.view()
     with np.errstate(all="ignore"):
         converted = np.require(array, dtype, ["C", "A"]).view(dtype)
     may_change = dtype.kind != "f" and not np.can_cast(array.dtype, dtype)

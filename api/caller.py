@@ -8,6 +8,8 @@ import sys
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from fluid.bytecode import package_of
+
 
 class Place(NamedTuple):
     file: str
@@ -27,11 +29,6 @@ def _position(code: CodeType, instruction: int) -> tuple[int, int]:
 def user_line() -> Place:
     """The innermost caller outside fluid, and outside NumPy, which passes some calls on."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and _is_library(frame.f_globals.get("__name__")):
+    while frame.f_back and package_of(frame) in ("fluid", "numpy"):
         frame = frame.f_back
     return Place(frame.f_code.co_filename, *_position(frame.f_code, frame.f_lasti))
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_library(module: str | None) -> bool:
-    return str(module).partition(".")[0] in ("fluid", "numpy")

@@ -15,7 +15,7 @@ import numpy as np
 from fluid import ports
 from fluid.arrays import as_feed
 from fluid.dialect.collector import collector_paused
-from fluid.dialect.errors import ArgumentError
+from fluid.dialect.errors import about
 from fluid.dialect.spec import Array, Spec, spec_of
 from fluid.importers.files import read_with_contents
 from fluid.importers.model import Model, Port
@@ -113,10 +113,8 @@ class CompiledModel(NativeFunction):
         statics, given = self._prepared(args, kwargs)
         values, feeds = [], {}
         for name, data in given.items():
-            try:
+            with about(f"argument {name}"):
                 value, feeds[name] = as_feed(data, self.options.target.is_gpu)
-            except ArgumentError as error:
-                raise ArgumentError(f"argument {name}: {error}") from None
             values.append(value)
         make = partial(self._variant, statics, feeds)
         results = self._call_variant((statics, *feeds.values()), values, make, self._is_direct)

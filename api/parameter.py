@@ -101,9 +101,8 @@ class Parameter(Tensor):
         else:
             with np.errstate(all="ignore"):
                 array = value.node.payload if isinstance(value, Tensor) else as_array(value)
-                self.storage.write(
-                    np.broadcast_to(array, self.shape).astype(self.dtype, copy=False)
-                )
+                whole = array if shape else np.broadcast_to(array, self.shape)
+                self.storage.write(whole.astype(self.dtype, copy=False))
 
     # As for an array. Otherwise `p -= rate * grad` would only rebind the name.
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from fluid.dialect.definition import Definition, Settings, Value
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.ops.collectives import all_reduce, described
 from fluid.dialect.ops.views import reshape
-from fluid.dialect.spec import Array, Spec, spec_of
+from fluid.dialect.spec import Array, DType, Spec, spec_of
 from fluid.recorder import RECORDER
 
 
@@ -24,9 +25,6 @@ class Recorder(Protocol):
     def record(
         self, op: Definition, operands: Sequence[Node], settings: Settings
     ) -> Sequence[Any]: ...
-
-
-_order = itertools.count()
 
 
 @dataclass(eq=False, slots=True)
@@ -41,11 +39,17 @@ class Step:
     # The variable that a leaf was read from.
     source: object = None
     recorder: Recorder | None = field(default_factory=RECORDER.get)
-    order: int = field(default_factory=lambda: next(_order))
+    order: int = field(default_factory=itertools.count().__next__)
 
     @property
     def results(self) -> tuple[Node, ...]:
-        return tuple(Node(self, index) for index in range(len(self.specs)))
+        count = len(self.specs)
+        return (Node(self),) if count == 1 else tuple(Node(self, index) for index in range(count))
+
+
+@functools.lru_cache(maxsize=4096)
+def _checked(shape: tuple[int, ...], dtype: DType) -> Spec:
+    return Spec(shape, dtype).checked()
 
 
 class Node(Value):
@@ -56,7 +60,9 @@ class Node(Value):
 
     @staticmethod
     def leaf(array: Array, source: object = None) -> Node:
-        return Node(Step([array], [spec_of(array).checked()], source=source, recorder=None))
+        return Node(
+            Step([array], [_checked(array.shape, array.dtype)], source=source, recorder=None)
+        )
 
     @staticmethod
     def opaque(array: Array, operands: Sequence[Node], maker: str) -> Node:
@@ -96,12 +102,12 @@ def usable(value: Node) -> Node:
 
 
 def apply(op: Definition, operands: Sequence[Node], settings: Settings) -> tuple[Node, ...]:
-    operands = [usable(x) for x in operands]
     recorder: Recorder | None = RECORDER.get()
+    operands = list(map(usable, operands))
     payloads = recorder and recorder.record(op, operands, settings)
     specs = op.infer([x.spec for x in operands], settings)
     payloads = payloads or op.evaluate([x.payload for x in operands], settings)
-    return Step(payloads, specs, op, operands, settings).results
+    return Step(payloads, specs, op, operands, settings, None, recorder).results
 
 
 @all_reduce.meaning

@@ -44,9 +44,9 @@ _NOT_FOR_NUMPY = (
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
     def method(self: Tensor, other: TensorLike) -> Tensor:
-        if not isinstance(other, int | float | list | tuple) and not hasattr(other, "__array__"):
+        if not hasattr(other, "__array__") and not isinstance(other, (int, float, list, tuple)):
             return NotImplemented  # type: ignore[no-any-return]
-        result = apply_ufunc(name, *((other, self) if reflected else (self, other)))
+        result = apply_ufunc(name, other, self) if reflected else apply_ufunc(name, self, other)
         result.is_weak = self.is_weak and _is_weak(other) and result.dtype == F64
         return result
 
@@ -403,22 +403,25 @@ def _literal(number: float, dtype: DType) -> Value:
 
 
 def _is_number(operand: object) -> bool:
-    return isinstance(operand, int | float) and not isinstance(operand, np.generic)
+    return isinstance(operand, (int, float)) and not isinstance(operand, np.generic)
 
 
 def _is_weak(operand: object) -> bool:
     return operand.is_weak if isinstance(operand, Tensor) else _is_number(operand)
 
 
+def _kind(operand: Tensor | float) -> DType | float:
+    """To NumPy's promotion, a Python number is weak."""
+    if isinstance(operand, Tensor):
+        return 0.0 if operand.is_weak else operand.spec.dtype
+    return 0 if is_traced_size(operand) else operand
+
+
 def promote(operands: Sequence[Any], rule: ufuncs.Promotion = ufuncs.same) -> list[Value]:
     """The operands in one element type: NumPy's common type, as `rule` adjusts it."""
-    operands = [x if _is_number(x) or isinstance(x, Tensor) else tensor(x) for x in operands]
-    kinds = (
-        0 if is_traced_size(x) else x if _is_number(x) else 0.0 if x.is_weak else x.dtype
-        for x in operands
-    )
-    dtype = rule(working_dtype(np.result_type(*kinds)))
-    return [_literal(x, dtype) if _is_number(x) else x.node.astype(dtype) for x in operands]
+    operands = [x if isinstance(x, Tensor) or _is_number(x) else tensor(x) for x in operands]
+    dtype = rule(working_dtype(np.result_type(*map(_kind, operands))))
+    return [x.node.astype(dtype) if isinstance(x, Tensor) else _literal(x, dtype) for x in operands]
 
 
 def apply_ufunc(name: str, *operands: TensorLike) -> Tensor:

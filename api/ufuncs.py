@@ -34,8 +34,9 @@ def _or_logic(op: Function) -> tuple[Function, Promotion]:
     """On bools, NumPy's sums, products and extremes are bools again."""
 
     def function(*operands: Value) -> Value:
-        dtype = operands[0].dtype
-        return op(*(x.astype(numeric(dtype)) for x in operands)).astype(dtype)
+        if operands[0].dtype != BOOL:
+            return op(*operands)
+        return op(*(x.astype(I32) for x in operands)).astype(BOOL)
 
     return function, same
 

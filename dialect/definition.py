@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -65,8 +65,10 @@ class Definition:
 
     def results(self, *operands: Operand, **settings: Any) -> tuple[Value, ...]:
         """Applies the op. A Python number takes the element type of the last tensor operand."""
-        model = [x for x in operands if isinstance(x, Value)][-1]
-        values = [x if isinstance(x, Value) else model.full(x) for x in operands]
+        values = [x for x in operands if isinstance(x, Value)]
+        model = values[-1]
+        if len(values) < len(operands):
+            values = [x if isinstance(x, Value) else model.full(x) for x in operands]
         return model.apply(self, values, settings)
 
     def meaning(self, function: Function) -> Function:
@@ -90,7 +92,7 @@ class Definition:
 
     def run_rule(self, operands: Sequence[Any], settings: Settings) -> tuple[Any, ...]:
         results = self.rule(*operands, **settings)
-        return (results,) if isinstance(results, Spec | Value) else tuple(results)
+        return (results,) if isinstance(results, (Spec, Value)) else tuple(results)
 
     def infer(self, operands: Sequence[Spec], settings: Settings) -> tuple[Spec, ...]:
         """Checks operands and settings, and gives the results' types."""
@@ -108,7 +110,7 @@ class Definition:
 def _evaluate(op: Definition, arrays: Sequence[Array], settings: Settings) -> tuple[Array, ...]:
     if op.numpy is None:
         results = op.run_rule([_Computed(array) for array in arrays], settings)
-        return tuple(result.array for result in results)
+        return tuple([result.array for result in results])
     return (np.asarray(op.numpy(*arrays, **{**op.defaults, **settings})),)
 
 
@@ -158,7 +160,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Value, Operand], 
     return method
 
 
-class Value(ABC):
+class Value:
     """A tensor inside a definition. Its operators broadcast but never promote."""
 
     __slots__ = ("spec",)
@@ -224,6 +226,8 @@ class _Typed(Value):
 
 
 class _Computed(Value):
+    __slots__ = ("array",)
+
     def __init__(self, array: Array) -> None:
         self.spec, self.array = spec_of(array), array
 

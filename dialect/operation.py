@@ -20,7 +20,7 @@ from fluid.dialect.attributes import READERS, tensor_type, to_attribute, value_s
 from fluid.dialect.base import BaseOp
 from fluid.dialect.conditions import assuming
 from fluid.dialect.definition import DEFINITIONS, Definition, Settings, Value
-from fluid.dialect.errors import ArgumentError
+from fluid.dialect.errors import ArgumentError, about
 from fluid.dialect.sizes import Size
 
 # What passes may note on an op, besides attributes that carry a dialect's prefix.
@@ -71,10 +71,8 @@ class FluidOp(BaseOp):
             if name not in declared:
                 known = f"it has {', '.join(declared)}" if declared else "it has none"
                 raise ArgumentError(f"{self.definition.name}: unknown property {name!r}; {known}")
-            try:
+            with about(f"{self.definition.name}: {name}"):
                 settings[name] = _reader(declared[name])(self.properties[name])
-            except ArgumentError as error:
-                raise ArgumentError(f"{self.definition.name}: {name}: {error}") from None
         return settings
 
     @property

@@ -14,7 +14,7 @@ from fluid.dialect.ops.pairs import unpacked
 from fluid.dialect.ops.reductions import kept_shape, sum_to
 from fluid.dialect.ops.scalar import tanh
 from fluid.dialect.sizes import Shape, product
-from fluid.dialect.spec import F32, F64, Array, Spec, axis_indices, broadcast, common_dtype
+from fluid.dialect.spec import F32, F64, Array, DType, Spec, axis_indices, broadcast, common_dtype
 
 # BLAS adds a product's terms in f32, which holds 1e-5 only up to about this many.
 LONGEST_F32_PRODUCT = 1024
@@ -139,6 +139,24 @@ def contract(
     return Spec(kept, common_dtype(x, y, kinds="fi"))
 
 
+def _stack(x: Array, batch: list[int], rows: list[int], columns: list[int], dtype: DType) -> Array:
+    """As a stack of matrices, summed over its other axes. It is copied once at most."""
+
+    def pace(axes: list[int]) -> tuple[float, int]:
+        return (abs(x.strides[axes[-1]]), -x.shape[axes[-1]]) if axes else (math.inf, 0)
+
+    # The copy runs along the axis on which the elements lie closest.
+    if pace(rows) < pace(columns):
+        return _stack(x, batch, columns, rows, dtype).mT
+    named = batch + rows + columns
+    others = [axis for axis in range(x.ndim) if axis not in named]
+    shape = [math.prod(x.shape[axis] for axis in axes) for axes in (batch, rows, columns)]
+    x = x.transpose(named + others)
+    if any(length != 1 for length in x.shape[len(named) :]):
+        x = x.sum(tuple(range(len(named), x.ndim)), dtype)
+    return np.ascontiguousarray(x, dtype).reshape(shape)
+
+
 @contract.meaning
 def _contract(x: Array, y: Array, *, dim: tuple[int, ...], pairs: bool, **_: Any) -> Any:
     if pairs:
@@ -146,15 +164,16 @@ def _contract(x: Array, y: Array, *, dim: tuple[int, ...], pairs: bool, **_: Any
         return sum(_contract(a, b, dim=dim, pairs=False) for a, b in halves)
     shape, axes = np.broadcast_shapes(x.shape, y.shape), axis_indices(dim, x.ndim)
     is_long = x.dtype == F32 and math.prod(shape[axis] for axis in axes) > LONGEST_F32_PRODUCT
-    terms: list[Any] = []
-    for factor in (x, y):
-        terms += [
-            factor.squeeze().astype(F64 if is_long else x.dtype),
-            [a for a, n in enumerate(factor.shape) if n != 1],
-        ]
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    total = np.einsum(*terms, [axis for axis in kept if shape[axis] != 1], optimize=True)
-    return np.reshape(total, [shape[axis] for axis in kept]).astype(x.dtype)
+    dtype, kept = F64 if is_long else x.dtype, [a for a in range(x.ndim) if a not in axes]
+    wide = [axis for axis in kept if shape[axis] != 1]
+    rows, columns = ([axis for axis in wide if other.shape[axis] == 1] for other in (y, x))
+    batch = [axis for axis in wide if x.shape[axis] == y.shape[axis]]
+    depth = [axis for axis in axes if x.shape[axis] == y.shape[axis] != 1]
+    left, right = _stack(x, batch, rows, depth, dtype), _stack(y, batch, columns, depth, dtype)
+    order = batch + rows + columns
+    total = np.matmul(left, right.mT).reshape([shape[axis] for axis in order])
+    total = total.transpose([order.index(axis) for axis in wide])
+    return total.reshape([shape[axis] for axis in kept]).astype(x.dtype, copy=False)
 
 
 @contract.gradient

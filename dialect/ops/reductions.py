@@ -33,6 +33,17 @@ def extremes(dtype: DType) -> tuple[float, float]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
+def _are_short(x: Array, axes: tuple[int, ...]) -> bool:
+    """As a pool's windows are. NumPy's time would go in starting its inner loop along them."""
+    return x.size > 1024 and math.prod(x.shape[axis] for axis in axes) <= 16
+
+
+def _outermost(x: Array, axes: tuple[int, ...]) -> Array:
+    """The same tensor, with these axes outermost in memory."""
+    first = range(len(axes))
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(x, axes, first)), first, axes)
+
+
 def reduction(
     name: str, ufunc: np.ufunc, partial: Callable[..., Value] | None = None, **scalar: str
 ) -> Definition:
@@ -56,7 +67,9 @@ def reduction(
         # NumPy's f32 sums drift by far more than 1e-5 along any axis but the last.
         accumulator = F64 if x.dtype == F32 and ufunc is np.add else x.dtype
         axes = reduced_axes(x.ndim, **settings)
-        return ufunc.reduce(x, axes, accumulator, keepdims=settings["keep_dim"]).astype(x.dtype)
+        x = _outermost(x, axes) if _are_short(x, axes) else x
+        total = ufunc.reduce(x, axes, accumulator, keepdims=settings["keep_dim"])
+        return total.astype(x.dtype, copy=False)
 
     @op.gradient
     def gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Value | None:

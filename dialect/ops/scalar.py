@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from fluid.dialect.definition import DEFINITIONS, Definition, Operand, Value, el
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.ops.reductions import sum_to
 from fluid.dialect.sizes import Shape
-from fluid.dialect.spec import BOOL, Array, DType, Spec, broadcast, common_dtype
+from fluid.dialect.spec import BOOL, F64, Array, DType, Spec, broadcast, common_dtype
 
 Partial = Callable[..., Value]
 
@@ -111,8 +112,26 @@ def _power(x: Array, y: Array) -> Any:
     return np.where(y < 0, np.power(x, y & 1) * (np.abs(x) == 1), np.power(x, np.maximum(y, 0)))
 
 
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+# In f32, erf is 1 from this end on, and straight to a tenth of an ULP within each step.
+_ERF_END, _ERF_STEPS_PER_UNIT = 4, 1 << 13
+
+
+@functools.cache
+def _erf_table() -> tuple[Array, Array]:
+    """The value at each step, and the rise to the next."""
+    values = _erf(np.arange(_ERF_END * _ERF_STEPS_PER_UNIT + 2) / _ERF_STEPS_PER_UNIT)
+    return values, np.diff(values)
+
+
+def _erf(x: Array) -> Any:
+    """NumPy has none."""
+    if x.dtype == F64:
+        return np.fromiter(map(math.erf, x.ravel().tolist()), F64, x.size).reshape(x.shape)
+    position = np.minimum(np.abs(x), _ERF_END) * _ERF_STEPS_PER_UNIT
+    step = np.floor(position)
+    index = step.astype(np.intp)
+    value, rise = (column.take(index, mode="clip") for column in _erf_table())
+    return np.copysign((value + rise * (position - step)).astype(x.dtype), x)
 
 
 def _share(g: Value, mine: Value, other: Value, loses: Value) -> Value:
