@@ -13,16 +13,16 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 from xdsl.dialects.func import FuncOp
 
-from fluid.dialect.definition import Value
+from fluid.dialect.definition import Definition, Value
 from fluid.dialect.operation import FluidOp
 from fluid.dialect.ops.constants import Dense, constant
 from fluid.dialect.ops.convolutions import conv2d
 from fluid.dialect.ops.linear import contract
-from fluid.dialect.ops.reductions import reduce_any, reduce_max, reduce_min
+from fluid.dialect.ops.reductions import reduce_any, reduce_max, reduce_mean, reduce_min
 from fluid.dialect.ops.scalar import abs_, logical_not, where
 from fluid.dialect.ops.views import innermost, slice, transpose
 from fluid.dialect.ops.windows import at_most, image_paddings, pad_last, unfold
-from fluid.dialect.sizes import Shape
+from fluid.dialect.sizes import Shape, ceil_div, surely
 from fluid.dialect.spec import F32, Array
 from fluid.transforms.constants import is_constant
 from fluid.transforms.function_pass import FunctionPass, Machine
@@ -35,8 +35,8 @@ POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}
 LEAST_INPUTS, LEAST_OUTPUTS = 48, 16
 # The filter grows with the tile. With more pairs of channels, reading it takes too long.
 MOST_PAIRS = {4: 128 * 128, 2: 256 * 256}
-# Between two pixels of a tile. The smaller then keeps about four digits.
-MOST_CONTRAST = 1000
+# Between a tile's largest result and the terms of another, which then keeps about four digits.
+MOST_CONTRAST = 500
 
 x, w = variables("x w")
 
@@ -87,9 +87,10 @@ def _by_tiles(image: Value, w: Value, side: int) -> Value:
 
 
 def is_plain_3x3(w: Value, op: FluidOp) -> bool:
-    """The filter must be 3x3 and f32, with no strides, dilations or groups."""
+    """The filter must be 3x3 and f32, with no strides, dilations, groups or padding past 1."""
     steps = (*op.settings["strides"], *op.settings["dilations"], op.settings["groups"])
-    return w.shape[2:] == (3, 3) and w.dtype == F32 and set(steps) == {1}
+    is_near = all(surely(1 - padding) for padding in op.settings["paddings"])
+    return w.shape[2:] == (3, 3) and w.dtype == F32 and set(steps) == {1} and is_near
 
 
 def _side(w: Value) -> int:
@@ -108,15 +109,26 @@ def has_constant_filter(w: Value) -> bool:
     return is_constant(w)
 
 
-def _has_spoilt_tile(y: Value, side: int, overhang: Shape) -> Value:
-    """The transforms spread a NaN, or the error of a tile's largest result, over all of it."""
-    sizes = reduce_max(abs_(y), dim=(1,))
-    tiling = {"axes": (1, 2), "sizes": (side, side), "steps": (side, side), "dilations": (1, 1)}
-    largest, smallest = (
-        op(unfold(pad_last(sizes, overhang, fill), **tiling), dim=(3, 4))
-        for op, fill in ((reduce_max, 0), (reduce_min, math.inf))
+def _pooled(reduce: Definition, x: Value, side: int) -> Value:
+    windows = unfold(x, axes=(2, 3), sizes=(side, side), steps=(side, side), dilations=(1, 1))
+    return reduce(windows, dim=(4, 5))
+
+
+def _least_terms(image: Value, w: Value, size: Shape, side: int) -> Value:
+    """For each tile and channel, about the least that the sizes of one result's terms add up to.
+
+    It goes by the pixels that the windows of 2x2 results share.
+    """
+    quarters = [ceil_div(length, 2) for length in size]
+    shared = slice(image, axes=(2, 3), starts=(1, 1), ends=tuple(2 * n + 1 for n in quarters))
+    pixels = transpose(_pooled(reduce_max, abs_(shared), 2), axis=(0, 2, 3, 1))
+    weights = transpose(reduce_mean(abs_(w), dim=(2, 3)), axis=(1, 0))
+    terms = contract(
+        pixels.reshape((*pixels.shape, 1)), weights.reshape((1, 1, 1, *weights.shape)), dim=(3,)
     )
-    return reduce_any(logical_not(largest - smallest * MOST_CONTRAST <= 0))
+    down, across = (at_most(-n % (side // 2), side // 2 - 1) for n in quarters)
+    terms = pad_last(transpose(terms, axis=(0, 3, 1, 2)), (0, down, 0, across), math.inf)
+    return _pooled(reduce_min, terms, side // 2)
 
 
 def _replace(x: Value, w: Value, op: FluidOp, result: Value) -> Value:
@@ -124,11 +136,14 @@ def _replace(x: Value, w: Value, op: FluidOp, result: Value) -> Value:
     top, bottom, left, right = image_paddings(op.settings["paddings"])
     down, across = (at_most(-length % side, side - 1) for length in size)
     image = innermost(pad_last(x, (top, bottom + down, left, right + across)), axis=1)
-    fast = _crop(_by_tiles(image, w, side), size)
+    least, tiles = _least_terms(image, w, size, side), _by_tiles(image, w, side)
+    # The transforms spread a NaN, or the error of a channel's largest result, over a whole tile.
+    # That spoils a result whose terms are small; one whose terms cancel loses as much anyway.
+    largest = _pooled(reduce_max, abs_(tiles), side)
+    is_spoilt = reduce_any(logical_not(largest - least * MOST_CONTRAST <= 0))
     # If a tile is spoilt, the plain convolution runs after all; otherwise `tile` has it skipped.
-    is_spoilt = _has_spoilt_tile(fast, side, (0, down, 0, across))
     (plain,) = conv2d.run_rule([_crop(image, (size[0] + 2, size[1] + 2)), w], {})
-    return where(is_spoilt, plain, fast)
+    return where(is_spoilt, plain, _crop(tiles, size))
 
 
 _RULE = Rule(
