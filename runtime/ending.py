@@ -10,8 +10,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,22 +22,27 @@ _FLUSH_SECONDS = 0.2
 _WATCH_SECONDS = 1.0
 # What starts the ranks of a host, in MPICH and in Open MPI.
 _LAUNCHERS = ("hydra_pmi_proxy", "prterun", "prted")
+_exit_now = os._exit
 
 
-def end_job(reason: str, process: int = 0) -> NoReturn:
-    """`process` is the rank to end it through, if that is not this one."""
+def _announce(reason: str) -> None:
     with suppress(OSError, ValueError):
         sys.stderr.write(f"fluid: ending the job: {reason}\n")
         sys.stderr.flush()
         sys.stdout.flush()
     time.sleep(_FLUSH_SECONDS)
+
+
+def end_job(reason: str, process: int = 0) -> NoReturn:
+    """`process` is the rank to end it through, if that is not this one."""
+    _announce(reason)
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
         mpi.COMM_WORLD.Abort(1)
     else:
         # Every launcher notices a signal.
         os.kill(process or os.getpid(), signal.SIGKILL)
-    os._exit(1)
+    _exit_now(1)
 
 
 def end_job_on_exception(rank: int) -> None:
@@ -48,6 +54,28 @@ def end_job_on_exception(rank: int) -> None:
             end_job(f"rank {rank} raised {raised[1]!r}")
 
     sys.excepthook = hook
+
+
+def leave_before_os_exit(rank: int, leave: Callable[[], None]) -> None:
+    """`os._exit` skips `atexit`, and the launcher then kills the other ranks without a word.
+
+    With a status of 0, an unfinished job would pass for a success.
+    """
+    process = os.getpid()
+
+    def exit_now(status: int) -> NoReturn:
+        if os.getpid() == process:
+            reason = f"rank {rank} called os._exit({status})"
+            if status:
+                _announce(reason)
+            elif threading.current_thread() is threading.main_thread():
+                leave()
+            else:
+                # The main thread may be in the middle of an exchange.
+                end_job(f"{reason} in a thread")
+        _exit_now(status)
+
+    os._exit = exit_now
 
 
 def end_job_on_early_exception() -> None:

@@ -24,7 +24,12 @@ from fluid.dialect.errors import ArgumentError, DistributedError, IndexRangeErro
 from fluid.dialect.spec import F32, F64, I32, I64, Array
 from fluid.runtime import mpiexec
 from fluid.runtime.cache import Entry
-from fluid.runtime.ending import end_job, end_job_on_exception, watching_the_start
+from fluid.runtime.ending import (
+    end_job,
+    end_job_on_exception,
+    leave_before_os_exit,
+    watching_the_start,
+)
 from fluid.runtime.native import interface, load_for_good, runtime_library
 from fluid.runtime.storage import LOCK
 from fluid.runtime.toolchain import build_library, c_compiler
@@ -100,6 +105,7 @@ class World:
         self._state.types, self._state.size = types, self.size
         self._state.patience, self._state.answers = math.ceil(_timeout() * 1e9), self._answers
         atexit.register(self._leave)
+        leave_before_os_exit(self.rank, self._leave)
         # A script may finalise MPI itself, which first deletes this attribute.
         mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=self._leave), True)
         os.register_at_fork(after_in_child=self._disown)

@@ -97,6 +97,8 @@ def test_cuda(is_cuda_aware, emulator, tmp_path):
     [
         ("raise KeyError('lost')", "rank 1 raised KeyError('lost')"),
         ("sys.exit()", "rank 1 has exited, while rank 0 goes on to [a step of SGD]"),
+        ("os._exit(0)", "rank 1 has exited, while rank 0 goes on to [a step of SGD]"),
+        ("os._exit(3)", "rank 1 called os._exit(3)"),
         ("sys.modules['mpi4py.MPI'].Finalize()", "rank 1 has exited"),
         ("os.kill(os.getpid(), 9)", "Killed (signal 9)"),
         ("opt.lr = 0.2", "the learning rate differs from that of another rank"),
