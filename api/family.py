@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fluid.building import Build
 from fluid.dialect.attributes import annotate
+from fluid.dialect.estimates import EXACT_RANKING
 from fluid.dialect.signature import entry_function
 from fluid.dialect.sizes import NeedsFixedSize
 from fluid.extensions import in_own_ops
@@ -90,12 +91,15 @@ class Family:
         return self._compiled(trace(pattern, guards := Guards(pattern.values)), pattern, guards)
 
     def _general(self, pattern: Pattern, guards: Guards, trace: Tracing) -> Variant | None:
+        token = EXACT_RANKING.set(guards.cheapest)
         try:
             traced = trace(pattern, guards)
         except Exception as error:
             # If the fault is not the names', the trace with fixed sizes will raise it.
             guards.pinned |= error.names if isinstance(error, NeedsFixedSize) else set()
             return None
+        finally:
+            EXACT_RANKING.reset(token)
         # Passes may add conditions of their own, which `resized` checks.
         return self._compiled(traced, pattern, guards).resized(pattern.values)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,13 @@ class Guards:
         if isinstance(dim, Size) and not surely(dim - 1):
             self.not_zero.add(dim)
         return False
+
+    def cheapest(self, costs: Sequence[Dim]) -> int:
+        values = [int(substitute(cost, self.values)) for cost in costs]
+        best = values.index(min(values))
+        for index, cost in enumerate(costs):
+            self.is_not_negative(cost - costs[best] - (index < best))
+        return best
 
     def confirm(self, ops: Iterable[Operation]) -> None:
         """Raises unless the ops that were traced hold for the sizes that they were traced for."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -18,6 +18,8 @@ _HUGE = 1 << 24
 RESERVED = "fluid_"
 
 _typical: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("typical", default=())
+# Set by a tracer that knows its call's sizes, and can trace again for those that rank otherwise.
+EXACT_RANKING: ContextVar[Callable[[Sequence[Dim]], int] | None] = ContextVar("exact", default=None)
 
 
 def strip_number(axis: int) -> Size:
@@ -45,6 +47,13 @@ def typical(dim: Dim) -> int:
 def eventual(dim: Dim) -> int:
     """Its value for very large sizes, which shows a stride's sign and its rank among others."""
     return dim if isinstance(dim, int) else _at(dim, (), _HUGE)
+
+
+def cheapest(costs: Sequence[Dim]) -> int:
+    """The position of the first least, for a choice that decides the order of a sum."""
+    if exact := EXACT_RANKING.get():
+        return exact(costs)
+    return min(range(len(costs)), key=lambda index: typical(costs[index]))
 
 
 @contextmanager

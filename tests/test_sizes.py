@@ -104,6 +104,20 @@ def test_two_compiles_serve_every_size(jit, target, case):
             assert_array_equal(array, expected)
 
 
+def test_an_einsum_takes_the_order_that_its_actual_shapes_ask_for():
+    def chain(x, y, z):
+        return fluid.einsum("ij,jk,kl->il", x, y, z)
+
+    compiled, sources = fluid.jit(chain), set()
+    y, z = normal(20, 30), normal(30, 9)
+    # The first product has 30 * rows results, and the second 180.
+    for rows in (50, 3, 4, 6, 7, 40, 2):
+        found = compiled(x := normal(rows, 20), y, z)
+        sources.add(compiled.source)
+        assert_array_equal(found, fluid.jit(chain)(x, y, z))
+    assert len(sources) == 3
+
+
 def test_training_and_dropout_go_on_across_sizes():
     def train(wrap):
         fluid.seed(0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
@@ -10,12 +9,12 @@ from typing import NamedTuple
 
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.estimates import typical
+from fluid.dialect.estimates import cheapest
 from fluid.dialect.limits import limited
 from fluid.dialect.ops.linear import contract
 from fluid.dialect.ops.reductions import reduce_sum
 from fluid.dialect.ops.views import slice, transpose
-from fluid.dialect.sizes import Dim, fixed
+from fluid.dialect.sizes import Dim, fixed, product
 
 # As in NumPy. Choosing an order takes the fourth power of their number.
 MAX_OPERANDS = 64
@@ -99,14 +98,14 @@ def _multiply_two(factors: list[Factor], output: list[str]) -> list[Factor]:
         later = dict.fromkeys([*output, *(label for f in others(pair) for label in f.labels)])
         return [label for label in later if any(label in factors[i].labels for i in pair)]
 
-    pairs = combinations(range(len(factors)), 2)
-    pair = min(pairs, key=lambda pair: math.prod(typical(sizes[label]) for label in kept(pair)))
+    pairs = list(combinations(range(len(factors)), 2))
+    pair = pairs[cheapest([product(sizes[label] for label in kept(pair)) for pair in pairs])]
     labels, left, right = kept(pair), factors[pair[0]], factors[pair[1]]
     summed = [label for label in left.labels if label in right.labels and label not in labels]
     order = labels + summed
     x, y = (factor.summed_to(order).arranged(order) for factor in (left, right))
-    product = contract(x, y, dim=tuple(range(len(labels), len(order)))) if summed else x * y
-    return [Factor(product, labels), *others(pair)]
+    result = contract(x, y, dim=tuple(range(len(labels), len(order)))) if summed else x * y
+    return [Factor(result, labels), *others(pair)]
 
 
 def einsum(subscripts: str, *operands: Value) -> Value:
