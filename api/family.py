@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from fluid.building import Build
 from fluid.dialect.attributes import annotate
-from fluid.dialect.estimates import EXACT_RANKING
 from fluid.dialect.signature import entry_function
 from fluid.dialect.sizes import NeedsFixedSize
 from fluid.extensions import in_own_ops
@@ -74,7 +73,8 @@ class Family:
         for pattern in patterns(calls, self.open_axes):
             while pattern.values and pattern not in tried:
                 tried.append(pattern)
-                if variant := self._general(pattern, guards := Guards(pattern.values), trace):
+                guards = Guards(pattern.values, keeps_bits=True)
+                if variant := self._general(pattern, guards, trace):
                     self._calls = calls
                     self._templates[MAX_TEMPLATES - 1 :] = []
                     self._templates.insert(0, Template(pattern, guards, variant))
@@ -88,18 +88,16 @@ class Family:
 
     def exactly(self, pattern: Pattern, trace: Tracing) -> Variant:
         """For a pattern that is known to hold."""
-        return self._compiled(trace(pattern, guards := Guards(pattern.values)), pattern, guards)
+        guards = Guards(pattern.values, keeps_bits=True)
+        return self._compiled(trace(pattern, guards), pattern, guards)
 
     def _general(self, pattern: Pattern, guards: Guards, trace: Tracing) -> Variant | None:
-        token = EXACT_RANKING.set(guards.cheapest)
         try:
             traced = trace(pattern, guards)
         except Exception as error:
             # If the fault is not the names', the trace with fixed sizes will raise it.
             guards.pinned |= error.names if isinstance(error, NeedsFixedSize) else set()
             return None
-        finally:
-            EXACT_RANKING.reset(token)
         # Passes may add conditions of their own, which `resized` checks.
         return self._compiled(traced, pattern, guards).resized(pattern.values)
 

@@ -16,6 +16,7 @@ from fluid.arrays import as_feed
 from fluid.assumptions import Assumptions
 from fluid.dialect.collector import collector_paused
 from fluid.dialect.errors import ArgumentError, TraceError
+from fluid.dialect.estimates import EXACT_RANKING
 from fluid.dialect.sizes import Shape
 from fluid.dialect.spec import F64, Spec
 from fluid.family import Traced
@@ -133,6 +134,7 @@ class Call:
         """The program, what the function returned, and the trace that was made."""
         recording = Trace(guards)
         token = RECORDER.set(recording)
+        ranking = EXACT_RANKING.set(guards.cheapest if guards.keeps_bits else None)
         try:
             inputs = iter([self._stand_in(recording, *item) for item in self.kinds.items()])
             args = [unflatten(outline, inputs) for outline in self.args]
@@ -147,6 +149,7 @@ class Call:
             raise
         finally:
             RECORDER.reset(token)
+            EXACT_RANKING.reset(ranking)
         program = recording.finish([r for r in results if not isinstance(r, Fixed)], prefixes)
         return (
             program,

@@ -9,17 +9,22 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
+from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import TraceError
-from fluid.dialect.operation import conditions_of
-from fluid.dialect.sizes import Dim, NeedsFixedSize, Size, substitute, surely
+from fluid.dialect.operation import FluidOp, conditions_of
+from fluid.dialect.ops.linear import contract, fc, matmul, mul
+from fluid.dialect.sizes import Dim, NeedsFixedSize, Size, product, substitute, surely
 from fluid.recorder import RECORDER
 
 
 class Guards:
-    """The sizes that one trace was made for, and the others for which it holds too."""
+    """The sizes that one trace was made for, and the others for which it holds too.
 
-    def __init__(self, values: Mapping[str, int]) -> None:
-        self.values = values
+    If it `keeps_bits`, those are only sizes for which a fixed shape's sums take the same order.
+    """
+
+    def __init__(self, values: Mapping[str, int], keeps_bits: bool = False) -> None:
+        self.values, self.keeps_bits = values, keeps_bits
         self.not_negative: set[Size] = set()
         self.not_zero: set[Size] = set()
         # Code needed these as plain numbers, so the trace must be made again with them fixed.
@@ -62,11 +67,29 @@ class Guards:
         for condition in conditions_of(ops) if self.values else ():
             if substitute(condition, self.values) < 0:
                 self.pin(condition)
+        for columns in map(_columns, ops) if self.values and self.keeps_bits else ():
+            # A product with one column has a kernel of its own.
+            if not self.is_not_negative(columns - 2):
+                self.pin(columns)
         if self.pinned:
             raise NeedsFixedSize(f"needs fixed sizes for {', '.join(sorted(self.pinned))}")
 
     def number(self, dim: Dim) -> Any:
         return TracedSize(dim, self) if isinstance(dim, Size) else dim
+
+
+def _columns(op: Operation) -> Dim:
+    """Of a product; 0 for any other op."""
+    if not isinstance(op, FluidOp) or op.definition not in (matmul, mul, fc, contract):
+        return 0
+    x, y = (value_spec(operand).shape for operand in op.operands[:2])
+    if op.definition is contract:
+        return product(theirs for own, theirs in zip(x, y, strict=True) if own == 1)
+    if op.settings.get("transpose_Y"):
+        return product(y[-2:-1])
+    return product(
+        y[1:][-1:] if op.definition is matmul else y[op.settings.get("y_num_col_dims", 1) :]
+    )
 
 
 def is_traced_size(value: object) -> bool:

@@ -118,6 +118,20 @@ def test_an_einsum_takes_the_order_that_its_actual_shapes_ask_for():
     assert len(sources) == 3
 
 
+@pytest.mark.parametrize(
+    "multiply",
+    [lambda x, y: x @ y.T, lambda x, y: (x @ y.T).T, lambda x, y: fluid.einsum("ik,jk", x, y)],
+    ids=["plain", "transposed", "einsum"],
+)
+def test_a_product_with_one_column_has_the_bits_of_a_fixed_shape(multiply):
+    compiled, sources, x = fluid.jit(multiply), set(), normal(50, 300)
+    for columns in (60, 5, 1, 2, 1):
+        found = compiled(x, y := normal(columns, 300))
+        sources.add(compiled.source)
+        assert_array_equal(found, fluid.jit(multiply)(x, y))
+    assert len(sources) == 3
+
+
 def test_training_and_dropout_go_on_across_sizes():
     def train(wrap):
         fluid.seed(0)
@@ -199,7 +213,7 @@ def test_named_sizes_in_text(compile_program):
 
 def test_memory_is_bounded_over_many_shapes():
     compiled = fluid.jit(lambda x: fluid.tanh(x @ x.T).sum(0))
-    shapes = [(rows, columns) for rows in range(100, 0, -1) for columns in range(1, 101)]
+    shapes = [(rows, columns) for rows in range(101, 1, -1) for columns in range(1, 101)]
 
     def run(some):
         for shape in some:
