@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import TraceError
 from fluid.dialect.operation import FluidOp, conditions_of
+from fluid.dialect.ops.activations import softmax
 from fluid.dialect.ops.linear import contract, fc, matmul, mul
 from fluid.dialect.sizes import Dim, NeedsFixedSize, Size, product, substitute, surely
 from fluid.recorder import RECORDER
@@ -67,15 +68,28 @@ class Guards:
         for condition in conditions_of(ops) if self.values else ():
             if substitute(condition, self.values) < 0:
                 self.pin(condition)
-        for columns in map(_columns, ops) if self.values and self.keeps_bits else ():
+        for op in ops if self.values and self.keeps_bits else ():
+            columns = _columns(op)
             # A product with one column has a kernel of its own.
-            if not self.is_not_negative(columns - 2):
+            matters = isinstance(columns, Size) and not _only_gives_scores(op)
+            if matters and not self.is_not_negative(columns - 2):
                 self.pin(columns)
         if self.pinned:
             raise NeedsFixedSize(f"needs fixed sizes for {', '.join(sorted(self.pinned))}")
 
     def number(self, dim: Dim) -> Any:
         return TracedSize(dim, self) if isinstance(dim, Size) else dim
+
+
+def _only_gives_scores(op: Operation) -> bool:
+    """As in attention. The softmax of a lone score is 1, whatever its bits."""
+    user = op.results[0].get_user_of_unique_use()
+    if not isinstance(user, FluidOp):
+        return False
+    shape, found = (value_spec(each.results[0]).shape for each in (op, user))
+    if user.definition is softmax:
+        return user.settings["axis"] in (-1, len(shape) - 1)
+    return user.definition.is_elementwise and found == shape and _only_gives_scores(user)
 
 
 def _columns(op: Operation) -> Dim:
