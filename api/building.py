@@ -22,7 +22,7 @@ from fluid.dialect.attributes import (
 )
 from fluid.dialect.cpus import host_cpu
 from fluid.dialect.kernel import CheckOp, KernelOp, StartExchangeOp
-from fluid.dialect.signature import Signature, entry_function, functions
+from fluid.dialect.signature import Signature, cloned, entry_function, functions
 from fluid.options import Options
 from fluid.runtime.cache import Entry, cache_key, cached, to_plain
 from fluid.runtime.executable import Executable
@@ -148,7 +148,7 @@ class Build:
         from fluid.transforms.history import run_passes
         from fluid.transforms.pipeline import pipeline
 
-        function = entry_function(self.program.module).clone()
+        function = cloned(entry_function(self.program.module))
         signature = Signature(function)
         for persistable in signature.persistables:
             storage = self.program.persistables[persistable.name]

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fluid import ports
 from fluid.dialect.attributes import value_spec
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.signature import Signature, entry_function
+from fluid.dialect.signature import Signature, cloned, entry_function
 from fluid.dialect.sizes import Dim, Size, substitute
 from fluid.dialect.spec import Spec
 from fluid.tracer import Program
@@ -52,6 +52,6 @@ class Feeds:
             return self.program
         from fluid.transforms.specialize import specialize
 
-        function = entry_function(self.program.module).clone()
+        function = cloned(entry_function(self.program.module))
         specialize(function, sizes)
         return replace(self.program, module=ModuleOp([function]))

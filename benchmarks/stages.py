@@ -1,18 +1,18 @@
 """The CPU time of each stage of the compiler, on one program."""
 
 import gc
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import fluid
 from benchmarks.graphs import EXAMPLE, Graph
+from benchmarks.pace import Cost, measuring
 from benchmarks.process import BenchmarkError
 from fluid.codegen.c_program import CSource
 from fluid.compiled_model import CompiledModel
 from fluid.dialect.cpus import host_cpu
-from fluid.dialect.signature import entry_function
+from fluid.dialect.signature import cloned, entry_function
 from fluid.tools import opt
 from fluid.tracer import Program
 from fluid.transforms.function_pass import Machine
@@ -28,15 +28,13 @@ def _imported(path: Path) -> Program:
     return model.trace(EXAMPLE)
 
 
-def stage_seconds(function: Callable[[Any], Any], threads: int, folder: Path) -> dict[str, float]:
-    seconds = {}
+def stage_costs(function: Callable[[Any], Any], threads: int, folder: Path) -> dict[str, Cost]:
+    costs = {}
 
     def timed(stage: str, work: Callable[..., T], *arguments: object) -> T:
         gc.collect()
-        start = time.process_time()
-        result = work(*arguments)
-        seconds[stage] = time.process_time() - start
-        return result
+        with measuring() as costs[stage]:
+            return work(*arguments)
 
     program = timed("trace", fluid.trace, function, EXAMPLE)
     if isinstance(function, Graph):
@@ -47,7 +45,7 @@ def stage_seconds(function: Callable[[Any], Any], threads: int, folder: Path) ->
     if timed("fluid-opt", opt.main, [str(text), "--pass=fc-fuse", f"--output={text}"]):
         raise BenchmarkError("fluid-opt failed")
     timed("export", fluid.export, program, folder / "export")
-    Machine(host_cpu(), threads).mark(planned := entry_function(program.module).clone())
+    Machine(host_cpu(), threads).mark(planned := cloned(entry_function(program.module)))
     timed("passes", run_passes, pipeline(), planned)
     timed("emit", lambda: str(CSource(planned)))
-    return seconds
+    return costs

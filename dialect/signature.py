@@ -12,7 +12,6 @@ from typing import Any, TypeVar, cast
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
 from fluid.dialect.attributes import READERS, read_once, tensor_type, to_attribute, value_spec
 from fluid.dialect.errors import ArgumentError, ProgramError
@@ -202,6 +201,17 @@ def set_arguments(block: Block, arguments: Iterable[BlockArgument]) -> None:
 
 
 def retype(value: SSAValue, spec: Spec) -> SSAValue:
-    retyped = Rewriter.replace_value_with_new_type(value, tensor_type(spec))
-    set_name(retyped, value.name_hint)
-    return retyped
+    """In place, since xDSL would copy all the arguments, or all the results, for each."""
+    value._type = tensor_type(spec)
+    return value
+
+
+def cloned(function: FuncOp) -> FuncOp:
+    """As `clone`, which adds the arguments one at a time."""
+    old, copy = function.body.block, function.clone_without_regions()
+    copy.body.add_block(new := Block(arg_types=old.arg_types))
+    values: dict[SSAValue, SSAValue] = dict(zip(old.args, new.args, strict=True))
+    for source, argument in zip(old.args, new.args, strict=True):
+        argument.name_hint, argument.location = source.name_hint, source.location
+    new.add_ops(op.clone(values) for op in old.ops)
+    return copy

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
 from fluid.dialect.attributes import READERS, annotate, noted_int
 from fluid.dialect.definition import Definition, Value
@@ -15,7 +16,7 @@ from fluid.dialect.ops.constants import constant
 from fluid.dialect.ops.scans import cumsum
 from fluid.dialect.syntax import blaming
 from fluid.transforms.function_pass import FunctionPass, Machine
-from fluid.transforms.rules import replace_op
+from fluid.transforms.rules import replace_op, sweep
 
 
 def decomposition(op: FluidOp, result: Built) -> Sequence[Value]:
@@ -39,18 +40,17 @@ class Decompose(FunctionPass):
         return op.is_composite
 
     def run(self, function: FuncOp) -> None:
-        pending = list(function.body.block.ops)[::-1]
+        pending: list[Operation] = []
         # A CPU does it in one pass. A GPU needs the independent additions that define it.
         kept = cumsum if Machine.of(function).cpu else None
-        while pending:
-            op = pending.pop()
+        for op in sweep(function, pending):
             if isinstance(op, FluidOp) and op.definition is kept:
                 continue
             builder = Builder(op)
-            if isinstance(op, FluidOp) and self.selects(op.definition) and op.parent:
+            if isinstance(op, FluidOp) and self.selects(op.definition):
                 replace_op(op, decomposition(op, builder(op.results[0])), builder)
                 pending += reversed(builder.created)
-            elif op.name == "arith.constant" and op.parent:
+            elif op.name == "arith.constant":
                 with blaming(op):
                     value = READERS["Dense"](op.properties["value"])
                 replace_op(op, builder.apply(constant, (), {"value": value}), builder)

@@ -7,11 +7,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from fluid.dialect.attributes import annotate, noted_int, noted_ints, noted_str, value_spec
+from fluid.dialect.attributes import (
+    annotate,
+    noted_int,
+    noted_ints,
+    noted_str,
+    read_once,
+    type_spec,
+)
 from fluid.dialect.collector import collector_paused
 from fluid.dialect.cpus import Cpu, cpu_named, host_cpu
 from fluid.dialect.errors import ArgumentError
@@ -43,10 +50,14 @@ def _typical_sizes(function: FuncOp) -> dict[str, int]:
     return dict(zip(Signature(function).sizes, values, strict=False)) if values else {}
 
 
+@read_once
+def _has_named_sizes(type: FunctionType) -> bool:
+    return any(isinstance(n, Size) for each in type.inputs for n in type_spec(each).shape)
+
+
 def _note_conditions(function: FuncOp) -> None:
     """Before any pass removes or lowers the ops that have them."""
-    is_named = any(isinstance(n, Size) for x in function.args for n in value_spec(x).shape)
-    if not is_named or "fluid.conditions" in function.attributes:
+    if not _has_named_sizes(function.function_type) or "fluid.conditions" in function.attributes:
         return
     if reserved := [name for name in Signature(function).sizes if name.startswith(RESERVED)]:
         raise ArgumentError(f"the size {reserved[0]} has a name that is kept for the compiler")

@@ -25,6 +25,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from fluid.dialect.collector import collector_paused
+from fluid.dialect.signature import cloned
 from fluid.dialect.syntax import context
 from fluid.transforms.statistics import Statistics, collecting
 
@@ -65,7 +66,7 @@ def run_passes(passes: Iterable[ModulePass], function: FuncOp) -> None:
         for each in passes:
             each.apply(ctx, module)
         return
-    histories.append(history := History(function.clone(), module, []))
+    histories.append(history := History(cloned(function), module, []))
     for number, op in enumerate(function.body.block.ops):
         op.location = _located_at([number])
     for each in passes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -101,17 +101,28 @@ def erase_unused(op: Operation) -> list[Operation]:
     return erased
 
 
+def sweep(function: FuncOp, pending: list[Operation]) -> Iterator[Operation]:
+    """Each op, and after it whatever the caller stacks on `pending`. No later op may be erased.
+
+    Listing the ops first would bring a large program through the caches twice.
+    """
+    for old in function.body.block.ops:
+        yield old
+        while pending:
+            if (op := pending.pop()).parent is not None:
+                yield op
+
+
 def apply_rules(function: FuncOp, rules: Sequence[Rule]) -> None:
     """One sweep from the top, in which new ops are tried again before the next old one."""
-    pending = list(function.body.block.ops)[::-1]
 
     @cache
     def rules_for(kind: Definition) -> list[Rule]:
         return [r for r in rules if isinstance(r.match, Pattern) and r.match.op in (None, kind)]
 
-    while pending:
-        op = pending.pop()
-        if isinstance(op, FluidOp) and op.parent is not None:
+    pending: list[Operation] = []
+    for op in sweep(function, pending):
+        if isinstance(op, FluidOp):
             for rule in rules_for(op.definition):
                 if (created := rule.rewrite(op)) is not None:
                     pending += reversed(created)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
-from xdsl.rewriter import Rewriter
 
 from fluid.dialect.attributes import value_spec
+from fluid.dialect.base import replace_uses
 from fluid.dialect.operation import Builder, FluidOp, ssa
 from fluid.dialect.signature import Signature, retype
 from fluid.dialect.sizes import Dim, Size, substitute
@@ -36,5 +36,7 @@ def specialize(function: FuncOp, sizes: Mapping[str, Dim]) -> None:
                     shape = _substitute(value_spec(op.results[0]).shape, sizes)
                     settings = {"shape": shape, "allow_zero": True}
                 results = builder.apply(op.definition, list(map(builder, op.operands)), settings)
-            Rewriter.replace_op(op, [], list(map(ssa, results)))
+            for old, new in zip(op.results, map(ssa, results), strict=True):
+                replace_uses(old, new)
+            block.erase_op(op)
     Signature(function).write()

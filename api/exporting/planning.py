@@ -19,7 +19,7 @@ from fluid.dialect.cpus import BF16, CPUS, cpu_named, host_cpu
 from fluid.dialect.errors import ArgumentError
 from fluid.dialect.estimates import derived_size
 from fluid.dialect.gpu import STRIP_BLOCKS
-from fluid.dialect.signature import entry_function, functions
+from fluid.dialect.signature import cloned, entry_function, functions
 from fluid.dialect.sizes import Dim, bounds, substitute
 from fluid.dialect.spec import MAX_ELEMENTS
 from fluid.extensions import in_own_ops
@@ -118,7 +118,7 @@ def _check_largest(function: FuncOp, largest: Mapping[str, int]) -> None:
 
 
 def plan(program: Program, options: Options, guards: Guards) -> Plan:
-    tuned = entry_function(program.module).clone()
+    tuned = cloned(entry_function(program.module))
     if guards.values:
         _check_largest(tuned, guards.values)
         annotate(tuned, **{"fluid.typical": [n for _, n in sorted(guards.values.items())]})

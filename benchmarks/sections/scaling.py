@@ -17,6 +17,7 @@ from benchmarks.engines import EAGER, Setup
 from benchmarks.measurement import lead
 from benchmarks.model_files import published
 from benchmarks.options import Options
+from benchmarks.pace import Cost
 from benchmarks.race import race
 from benchmarks.starts import rounds
 from benchmarks.tables import (
@@ -35,7 +36,7 @@ from benchmarks.workloads import CALL_COST
 
 FEW_OPS, MANY_OPS, MOST_GROWTH = 1000, 10_000, 12
 # Before and after each long run.
-SHORT_RUNS = 4
+SHORT_RUNS = 3
 STAGES = ("trace", "ONNX", "Paddle", "fluid-opt", "passes", "emit", "export")
 EAGER_ROWS = ("mlp-tiny", "mlp-mnist")
 COMMANDS = (
@@ -53,7 +54,7 @@ def scaling(options: Options) -> None:
     from benchmarks.graphs import chain, fan, layers, training
 
     show(
-        f"CPU seconds for {FEW_OPS:,} ops, for {MANY_OPS:,}, and their ratio",
+        f"CPU seconds for {FEW_OPS:,} ops, for {MANY_OPS:,}, and the ratio at an even pace",
         [_growth_row(shape, options) for shape in (chain, fan, layers, training)],
     )
     _eager(options)
@@ -61,11 +62,11 @@ def scaling(options: Options) -> None:
 
 
 def _growth_row(shape: Callable[[int], Callable[[Any], Any]], options: Options) -> Row:
-    from benchmarks.stages import stage_seconds
+    from benchmarks.stages import stage_costs
 
-    def measure(ops: int) -> dict[str, float]:
+    def measure(ops: int) -> dict[str, Cost]:
         with progress(f"{shape.__name__}: {ops:,} ops"), TemporaryDirectory() as folder:
-            return stage_seconds(shape(ops), options.cores, Path(folder))
+            return stage_costs(shape(ops), options.cores, Path(folder))
 
     measure(FEW_OPS // 10)  # This pays for the imports.
     # A long run takes in the machine's slow spells, which a median of short ones would leave out.
@@ -75,11 +76,14 @@ def _growth_row(shape: Callable[[int], Callable[[Any], Any]], options: Options) 
         long.append(measure(MANY_OPS))
         short += [measure(FEW_OPS) for _ in range(SHORT_RUNS)]
     few, many = (
-        {stage: statistics.mean(run[stage] for run in runs) for stage in runs[0]}
+        {stage: Cost.mean([run[stage] for run in runs]) for stage in runs[0]}
         for runs in (short, long)
     )
-    cells = {s: f"{few[s]:.2f}, {many[s]:.2f}, {many[s] / few[s]:.1f}{TIMES}" for s in many}
-    is_linear = all(many[stage] <= MOST_GROWTH * few[stage] for stage in many)
+    growth = {stage: many[stage].loops / few[stage].loops for stage in many}
+    cells = {
+        s: f"{few[s].seconds:.2f}, {many[s].seconds:.2f}, {growth[s]:.1f}{TIMES}" for s in many
+    }
+    is_linear = max(growth.values()) <= MOST_GROWTH
     return {
         "shape": shape.__name__,
         **{stage: cells.get(stage, MISSING) for stage in STAGES},
