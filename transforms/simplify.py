@@ -9,23 +9,26 @@ from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
-from fluid.dialect.definition import Value
+from fluid.dialect.definition import Settings, Value
 from fluid.dialect.estimates import eventual, typical
-from fluid.dialect.operation import Built, producer
+from fluid.dialect.operation import Built, FluidOp, producer
 from fluid.dialect.ops.constants import fill_constant
 from fluid.dialect.ops.linear import matmul
-from fluid.dialect.ops.scalar import elementwise_pow
+from fluid.dialect.ops.pooling import max_unpool, pool2d
+from fluid.dialect.ops.reductions import reduce_sum, reduced_axes
+from fluid.dialect.ops.scalar import elementwise_pow, where
 from fluid.dialect.ops.views import concat, reshape, transpose
+from fluid.dialect.ops.windows import IMAGE_AXES
 from fluid.dialect.sizes import Dim, surely
 from fluid.dialect.spec import with_dim
 from fluid.transforms.function_pass import FunctionPass
-from fluid.transforms.patterns import single_use, variables
+from fluid.transforms.patterns import named, single_use, variables
 from fluid.transforms.rules import Rule, apply_rules
 
 # A narrower product would leave lanes empty if its rows became its columns.
 WIDE_PRODUCT = 48
 
-x, y, inner, outer, axis, other_axis = variables("x y inner outer axis other_axis")
+x, y, g, inner, outer, axis, other_axis = variables("x y g inner outer axis other_axis")
 flip_x, flip_y, pairs = variables("flip_x flip_y pairs")
 
 
@@ -83,6 +86,25 @@ def _swap_factors(
     return matmul(y, x, transpose_X=not flip_y, transpose_Y=not flip_x, pairs=pairs)
 
 
+def _settings(value: Built) -> Settings:
+    op: Any = value.ssa.owner
+    return dict(op.settings)
+
+
+def _mask_before_unpooling(x: Value, g: Value, unpooled: Built) -> Value:
+    """The backward pass then needs only the pooled image, and which element of a window won."""
+    geometry = _settings(unpooled)
+    return max_unpool(x, where(pool2d(x, pooling_type="max", **geometry) <= 0, 0, g), **geometry)
+
+
+def _sum_before_unpooling(g: Value, unpooled: Built, op: FluidOp) -> Value | None:
+    """As for a bias's gradient. What lands in padding is lost, so there must be none."""
+    geometry = _settings(unpooled)
+    is_whole = not any(geometry["paddings"]) and not geometry["ceil_mode"]
+    is_over_image = set(IMAGE_AXES) <= set(reduced_axes(g.rank, **op.settings))
+    return reduce_sum(g, **op.settings) if is_whole and is_over_image else None
+
+
 RULES = [
     _scalar_rule("times-one", x * 1, lambda x: x),
     _scalar_rule("over-one", x / 1, lambda x: x),
@@ -98,6 +120,8 @@ RULES = [
         ),
         _swap_factors,
     ),
+    Rule("unpool-last", where(x <= 0, 0, single_use(max_unpool(x, g), "unpooled")), _mask_before_unpooling),
+    Rule("unpool-last", reduce_sum(named(max_unpool(x, g), "unpooled")), _sum_before_unpooling),
     Rule(
         "add-disjoint",
         single_use(concat(x, axis=axis), "first")

@@ -21,6 +21,10 @@ _WINDOW_AXES = (4, 5)
 HUGE_WINDOW = 512
 
 
+def _geometry(*values: object) -> dict[str, Any]:
+    return dict(zip(("ksize", "strides", "paddings", "dilations", "ceil_mode"), values, strict=True))
+
+
 def _pool_windows(
     x: Value,
     fill: float,
@@ -31,7 +35,6 @@ def _pool_windows(
     dilations: Extents,
     ceil_mode: bool,
     beyond: float,
-    **_: Any,
 ) -> tuple[Value, Value]:
     """The image with `fill` in its padding and `beyond` past that, and its windows."""
     if x.rank != 4 or not len(ksize) == len(strides) == len(dilations) == 2 or min(strides) < 1:
@@ -68,13 +71,7 @@ def pool2d(
     As in Paddle, `ceil_mode` keeps a last window even if it holds none of the image.
     """
     common_dtype(x.spec, kinds="f")
-    geometry: Any = {
-        "ksize": ksize,
-        "strides": strides,
-        "paddings": paddings,
-        "dilations": dilations,
-        "ceil_mode": ceil_mode,
-    }
+    geometry = _geometry(ksize, strides, paddings, dilations, ceil_mode)
     if pooling_type == "max":
         return reduce_max(
             _pool_windows(x, -math.inf, beyond=-math.inf, **geometry)[1], dim=_WINDOW_AXES
@@ -88,12 +85,23 @@ def pool2d(
     return total / reduce_sum(cells, dim=_WINDOW_AXES)
 
 
-@pool2d.gradient
-def _pool2d_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) -> Any:
-    """As in PyTorch, the first of a window's largest elements gets all of its gradient."""
-    if settings["pooling_type"] != "max":
-        return NotImplemented
-    padded, windows = _pool_windows(x, -math.inf, beyond=-math.inf, **settings)
+@composite
+def max_unpool(
+    x: Value,
+    g: Value,
+    *,
+    ksize: tuple[int, ...],
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    dilations: tuple[int, ...] = (1, 1),
+    ceil_mode: bool = False,
+) -> Value:
+    """Adds each element of `g` to zeros, at the first largest element of its window of `x`."""
+    geometry = _geometry(ksize, strides, paddings, dilations, ceil_mode)
+    padded, windows = _pool_windows(x, -math.inf, beyond=-math.inf, **geometry)
+    y = pool2d(x, pooling_type="max", **geometry)
+    if g.spec != y.spec:
+        raise ArgumentError(f"expected {y.spec}, with an element for each window, not {g.spec}")
     size, spot = tuple(map(fixed, windows.shape[-2:])), (*y.shape, 1, 1)
     cells = x.make(iota, size=math.prod(size), dtype=I32).reshape(size)
     is_largest = equal(windows, y.reshape(spot)) | isnan(windows)
@@ -105,7 +113,15 @@ def _pool2d_gradient(index: int, g: Value, y: Value, x: Value, **settings: Any) 
         for v in (cells.reshape((1, 1, 1, 1, *size)), first, g.reshape(spot))
     )
     chosen = transpose(where(equal(first, cells), g, 0), axis=beside)
-    folded = fold(chosen, padded.shape, IMAGE_AXES, settings["strides"], settings["dilations"])
-    top, _, left, _ = image_paddings(settings["paddings"])
+    folded = fold(chosen, padded.shape, IMAGE_AXES, strides, dilations)
+    top, _, left, _ = image_paddings(paddings)
     height, width = x.shape[2:]
     return slice(folded, axes=IMAGE_AXES, starts=(top, left), ends=(top + height, left + width))
+
+
+@pool2d.gradient
+def _pool2d_gradient(
+    index: int, g: Value, y: Value, x: Value, *, pooling_type: str, exclusive: bool, **geometry: Any
+) -> Any:
+    """As in PyTorch, ties do not share a gradient."""
+    return max_unpool(x, g, **geometry) if pooling_type == "max" else NotImplemented
