@@ -6,7 +6,7 @@ update in its gradient's tile, and writing straight into a concatenation.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -16,7 +16,7 @@ from xdsl.ir import Block, Operation
 from fluid.dialect.attributes import noted_str, value_spec
 from fluid.dialect.estimates import eventual, typical
 from fluid.dialect.kernel import IotaOp, KernelOp, NestOp
-from fluid.dialect.sizes import Dim
+from fluid.dialect.sizes import Dim, product
 from fluid.transforms import statistics
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.groups import Group
@@ -31,11 +31,20 @@ def _elements(op: Operation) -> Dim:
     return value_spec(op.results[0]).elements
 
 
+def _is_cheaper_again(op: NestOp) -> bool:
+    """Than keeping it: a map of positions alone, such as a causal mask, or a norm's `x - mean`."""
+    if op.operands and all(isinstance(x.owner, IotaOp) for x in op.operands):
+        return True
+    if [inner.name for inner in op.body.ops] != ["arith.subf", "kernel.yield"]:
+        return False
+    sizes = [value_spec(x).elements == _elements(op) for x in op.operands]
+    is_read_by_nests = all(isinstance(use.operation, NestOp) for use in op.results[0].uses)
+    return sizes == [True, False] and op.operands[0].has_more_than_one_use() and is_read_by_nests
+
+
 def _copy_for_each_reader(block: Block) -> None:
-    """A map of positions alone, such as a causal mask, costs less to compute again than to keep."""
     for op in list(block.ops):
-        is_positional = op.operands and all(isinstance(x.owner, IotaOp) for x in op.operands)
-        if is_positional and isinstance(op, NestOp) and Group(op).is_map:
+        if isinstance(op, NestOp) and _is_cheaper_again(op) and Group(op).is_map:
             for use in [use for use in op.results[0].uses if isinstance(use.operation, NestOp)][1:]:
                 block.insert_op_before(copy := op.clone(), use.operation)
                 use.operation.operands[use.index] = copy.results[0]
@@ -53,6 +62,7 @@ class Clustering:
         self.ops, self.general, self.is_cpu = ops, general, is_cpu
         self.group = {op: Group(op) for op in ops}
         self.level: dict[Group, int] = {}
+        self.summing: dict[Hashable, Operation] = {}
 
     def inputs(self, group: Group) -> list[Group]:
         found = (self.group[earlier] for op in group.members for earlier in producers(op))
@@ -151,6 +161,18 @@ class Clustering:
                 if ready <= self.level[producer] or self.only_user(producer) is cone:
                     cone = self.merge(producer, cone) or cone
             self.level[cone] = self.level_after(self.inputs(cone))
+            self.join_sibling(cone)
+
+    def join_sibling(self, cone: Group) -> None:
+        """Sums over the same value share a pass. At one level, neither depends on the other."""
+        if not cone.loops.reduced or cone.contraction or cone.scatters:
+            return
+        for value, access in cone.accesses().items():
+            if value_spec(value).elements == product(cone.loops.domain):
+                key = value, access, cone.loops, self.level[cone]
+                sibling = self.group[self.summing.setdefault(key, next(iter(cone.members)))]
+                if sibling is not cone and self.level[sibling] == self.level[cone]:
+                    cone = self.merge(cone, sibling) or cone
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from fluid.transforms import costs
 LEAST_SQUARE = 8
 BLOCK_VECTORS, BLOCKED_ROWS = 128, 8
 # A sum over fewer rows, such as a pooling window's, is better kept in registers.
-LEAST_ROWS, LEAST_VECTORS, COLUMN_VECTORS = 16, 8, 64
+LEAST_ROWS, LEAST_VECTORS, COLUMN_VECTORS = 16, 2, 64
 
 
 def turning_loops(op: KernelOp) -> tuple[int, int] | None:
