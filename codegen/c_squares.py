@@ -18,7 +18,7 @@ class Squares(Body):
         self.across = self.along - 1
         self.turned = {
             index: Vector(element(value_spec(op.touched[index]).dtype), self.lanes)
-            for index in crosswise(op, self.across, self.along)
+            for index in crosswise(op, op.indexing, self.across, self.along)
         }
 
     def emit(self) -> None:

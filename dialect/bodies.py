@@ -19,6 +19,7 @@ from fluid.dialect.attributes import (
     to_attribute,
     value_spec,
 )
+from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import IotaOp, KernelOp, PackOp, ReduceOp, RemFOp, SizeOp
 from fluid.dialect.ops.reductions import extremes
 from fluid.dialect.sizes import Size
@@ -109,7 +110,7 @@ def element_bytes(kernel: KernelOp) -> int:
     return 8 if any(getattr(value.type, "bitwidth", 0) == 64 for value in values) else 4
 
 
-def crosswise(op: KernelOp, across: int, along: int) -> list[int]:
+def crosswise(op: KernelOp, loops: Indexing, across: int, along: int) -> list[int]:
     """The accesses that run through memory with loop `across` and leap with loop `along`.
 
     Only those to the kernel's widest elements count, since only they fill a vector.
@@ -117,7 +118,7 @@ def crosswise(op: KernelOp, across: int, along: int) -> list[int]:
     width = element_bytes(op)
     return [
         index
-        for index, (value, access) in enumerate(op.accesses)
+        for index, (value, access) in enumerate(zip(op.touched, loops.accesses, strict=True))
         if access.strides[across] == 1 and access.strides[along] not in (0, 1)
         if value_spec(value).dtype.itemsize == width and not isinstance(value.owner, IotaOp)
     ]

@@ -79,15 +79,17 @@ class Clustering:
         return first if all(other is first for other in users) else None
 
     def transposes_much(self, group: Group) -> bool:
-        """As an epilogue, it would store each element alone. As a kernel, it moves squares."""
-        copies = (op for op in group.members if noted_str(op, "origin") == "copy")
-        large = (op for op in copies if typical(_elements(op)) >= LARGE_TRANSPOSE)
-        return self.is_cpu and any(isinstance(op, NestOp) and turning_loops(op) for op in large)
+        """After a sum, it would store each element alone. As a kernel, it moves squares."""
+        copies = (op for op in group.members if isinstance(op, NestOp) and len(op.body.ops) == 1)
+        large = (op for op in copies if typical(product(op.indexing.domain)) >= LARGE_TRANSPOSE)
+        return self.is_cpu and any(
+            turning_loops(op, op.indexing.collapse(op.indexing.kept)) for op in large
+        )
 
     def merge(self, producer: Group, consumer: Group) -> Group | None:
         if not self.general and not _is_one_composite([*producer.members, *consumer.members]):
             return None
-        if producer.contraction and self.transposes_much(consumer):
+        if producer.loops.reduced and self.transposes_much(consumer):
             return None
         merged = consumer.absorb(producer) or producer.absorb(consumer)
         if merged:

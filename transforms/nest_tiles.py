@@ -13,6 +13,7 @@ from fluid.dialect.bodies import (
 )
 from fluid.dialect.cpus import Cpu
 from fluid.dialect.estimates import typical
+from fluid.dialect.indexing import Indexing
 from fluid.dialect.kernel import KernelOp, NestOp
 from fluid.dialect.sizes import ceil_div
 from fluid.transforms import costs
@@ -24,15 +25,14 @@ BLOCK_VECTORS, BLOCKED_ROWS = 128, 8
 LEAST_ROWS, LEAST_VECTORS, COLUMN_VECTORS = 16, 2, 64
 
 
-def turning_loops(op: KernelOp) -> tuple[int, int] | None:
+def turning_loops(op: KernelOp, indexing: Indexing) -> tuple[int, int] | None:
     """For a map that transposes: the loop along which some buffer lies, and its first result's."""
-    indexing = op.indexing
     if indexing.reduced or not all(access.is_linear for access in indexing.accesses):
         return None
     long = [dim for dim, n in enumerate(indexing.domain) if typical(n) >= LEAST_SQUARE]
     along = [dim for dim in long if indexing.writes[0].strides[dim] == 1][:1]
     pairs = ((dim, other) for other in along for dim in long)
-    return next((pair for pair in pairs if crosswise(op, *pair)), None)
+    return next((pair for pair in pairs if crosswise(op, indexing, *pair)), None)
 
 
 def _sweeps(op: KernelOp) -> int:
@@ -73,7 +73,7 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
     steps = typical(indexing.vectors(indexing.reduced, along, lanes))
     if "running" in op.attributes:
         annotate(op, column_block=COLUMN_VECTORS * lanes)
-    elif turning := turning_loops(op):
+    elif turning := turning_loops(op, indexing):
         op.indexing = indexing.select([*(dim for dim in loops if dim not in turning), *turning])
         annotate(op, lanes=(loops[-1], lanes), squares=True)
     elif suits_row_blocks(op):

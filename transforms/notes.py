@@ -67,7 +67,9 @@ def _check_kernel(
         if noted_int(op, name) < 1:
             raise ArgumentError(f"{op.name}: `{name}` must be positive")
     last = len(op.indexing.domain) - 1
-    if "squares" in op.attributes and (is_gpu or turning_loops(op) != (last - 1, last)):
+    if "squares" in op.attributes and (
+        is_gpu or turning_loops(op, op.indexing) != (last - 1, last)
+    ):
         raise ArgumentError(f"{op.name}: `squares` is for a transposing map, on a CPU")
     if (width := noted_int(op, "column_block")) and (
         is_gpu or not suits_column_blocks(op) or width % noted_ints(op, "lanes")[-1]

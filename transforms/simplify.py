@@ -120,7 +120,11 @@ RULES = [
         ),
         _swap_factors,
     ),
-    Rule("unpool-last", where(x <= 0, 0, single_use(max_unpool(x, g), "unpooled")), _mask_before_unpooling),
+    Rule(
+        "unpool-last",
+        where(x <= 0, 0, single_use(max_unpool(x, g), "unpooled")),
+        _mask_before_unpooling,
+    ),
     Rule("unpool-last", reduce_sum(named(max_unpool(x, g), "unpooled")), _sum_before_unpooling),
     Rule(
         "add-disjoint",

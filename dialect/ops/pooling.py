@@ -22,7 +22,9 @@ HUGE_WINDOW = 512
 
 
 def _geometry(*values: object) -> dict[str, Any]:
-    return dict(zip(("ksize", "strides", "paddings", "dilations", "ceil_mode"), values, strict=True))
+    return dict(
+        zip(("ksize", "strides", "paddings", "dilations", "ceil_mode"), values, strict=True)
+    )
 
 
 def _pool_windows(
