@@ -74,14 +74,10 @@ class Body(ABC):
         for inner in reversed(op.body.ops):
             if not self.live.isdisjoint(inner.results):
                 self.live.update(inner.operands[isinstance(inner, PickOp) :])
-
-    def write_kernel(self) -> None:
-        """`emit` may hand over to another body, so what they share is declared here."""
-        for index, access in enumerate(self.op.indexing.reads):
+        for index, access in enumerate(op.indexing.reads):
             if access.sections:
                 ends = ", ".join(map(str, access.sections))
-                self.out(f"static const int64_t ends{index}[] = {{{ends}}};")
-        self.emit()
+                out(f"static const int64_t ends{index}[] = {{{ends}}};")
 
     @abstractmethod
     def emit(self) -> None: ...

@@ -13,7 +13,7 @@ from fluid.codegen.c_body import Body, c_type, position
 from fluid.codegen.c_columns import Columns
 from fluid.codegen.c_contraction import Contraction
 from fluid.codegen.c_nest import Nest
-from fluid.codegen.c_scan import Scan
+from fluid.codegen.c_scan import ColumnScan, RowScan
 from fluid.codegen.c_squares import Squares
 from fluid.codegen.library import header, helpers_for
 from fluid.codegen.program import Program, over_strips
@@ -25,8 +25,14 @@ from fluid.dialect.kernel import ContractOp, ExchangeOp, KernelOp, StartExchange
 
 # Less kernel text than this builds in about the time that another compiler takes to start.
 MIN_UNIT_CHARACTERS = 6000
-# By the note that `tile` leaves.
-_NESTS: dict[str, type[Body]] = {"running": Scan, "squares": Squares, "column_block": Columns}
+# The first whose notes a nest has.
+_NESTS: dict[type[Body], set[str]] = {
+    ColumnScan: {"running", "column_block"},
+    RowScan: {"running"},
+    Squares: {"squares"},
+    Columns: {"column_block"},
+    Nest: set(),
+}
 _ADVANCE = "if (host) host->advance(host);"
 
 
@@ -115,7 +121,7 @@ class CSource(Program):
             return f"if ((status = {self.exchange(op)})) return status;"
         if not isinstance(op, KernelOp):
             return f"if (*{self.name(op.operands[0])}) return {self.checks[op] + 1};"
-        nest = next((kind for note, kind in _NESTS.items() if note in op.attributes), Nest)
+        nest = next(kind for kind, notes in _NESTS.items() if notes <= op.attributes.keys())
         emitter = Contraction if isinstance(op, ContractOp) else nest
         return self.call(op, emitter, self.extra_arguments(op, following.get(op, op)))
 

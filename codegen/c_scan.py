@@ -7,11 +7,8 @@ from fluid.codegen.c_nest import Accumulator, Nest
 from fluid.codegen.expressions import expression
 
 
-class Scan(Columns):
+class ColumnScan(Columns):
     def emit(self) -> None:
-        if self.along in self.reduced:
-            _AlongRows(self.op, self.out).emit()
-            return
         for _ in self.blocks():
             accumulator = Accumulator(self, *self.reductions)
             for _ in self.points([*self.reduced, self.along]):
@@ -20,7 +17,7 @@ class Scan(Columns):
                 self.store([0])
 
 
-class _AlongRows(Nest):
+class RowScan(Nest):
     """Each vector is summed across its lanes, and its last lane carries over to the next."""
 
     def emit(self) -> None:

@@ -165,7 +165,7 @@ class Program:
         """Emits the kernel if it is new. `extra` maps further parameters to their arguments."""
         body = Writer(depth=1)
         with blaming(op):
-            emitter(op, body).write_kernel()
+            emitter(op, body).emit()
         used = identifiers(str(body))
         roles = [f"const {c_type(x)} *in{i}" for i, x in enumerate(op.operands)]
         roles += [f"{c_type(x)} *out{i}" for i, x in enumerate(op.results)]

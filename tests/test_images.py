@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from draws import Draw, by_torch, check, drawn, pick, sizes
 from numpy.testing import assert_allclose, assert_array_equal
+from twins import assert_same_results
 
 import fluid
 from fluid import nn, optim
@@ -172,6 +173,28 @@ def test_depthwise_filters_on_low_images():
         ]
     ]
     check(draws, fluid.jit)
+
+
+def test_gradients_through_a_pooled_relu(jit):
+    def layer(library, settings):
+        return lambda x, b: library.max_pool2d(library.relu(x + b), **settings)
+
+    # Whole numbers tie, and put zeros at the ReLU's kink.
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(-3, 2, shape).astype("f4") for shape in ((3, 5, 7, 6), (5, 1, 1))]
+    overlapping = {"kernel_size": 3, "stride": 2}
+    kinds = {"kernel_size": 2}, overlapping, overlapping | {"padding": 1, "ceil_mode": True}
+    assert_same_results(jit, [(layer(nn, each), layer(F, each), arrays) for each in kinds])
+
+
+def test_gradients_that_are_large_transposes(jit):
+    rng = np.random.default_rng(0)
+    image, filters, x, w = (
+        rng.standard_normal(shape, "f4") / 8
+        for shape in ((2, 45, 4, 4), (43, 45, 3, 3), (5, 70), (50, 70))
+    )
+    cases = (nn.conv2d, F.conv2d, [image, filters]), (lambda x, w: x @ w.T, F.linear, [x, w])
+    assert_same_results(jit, cases)
 
 
 def test_compiled(jit):

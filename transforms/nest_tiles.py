@@ -22,7 +22,7 @@ from fluid.transforms import costs
 LEAST_SQUARE = 8
 BLOCK_VECTORS, BLOCKED_ROWS = 128, 8
 # A sum over fewer rows, such as a pooling window's, is better kept in registers.
-LEAST_ROWS, LEAST_VECTORS, COLUMN_VECTORS = 16, 2, 64
+LEAST_ROWS, COLUMN_VECTORS = 16, 64
 
 
 def turning_loops(op: KernelOp, indexing: Indexing) -> tuple[int, int] | None:
@@ -51,10 +51,8 @@ def suits_row_blocks(op: KernelOp) -> bool:
 
 def suits_column_blocks(op: KernelOp) -> bool:
     """Whether it goes over its rows only once, with vectors across them."""
-    if "running" in op.attributes:
-        return True
     is_across = noted_ints(op, "lanes")[:1] == op.indexing.kept[-1:]
-    return is_across and isinstance(op, NestOp) and _sweeps(op) == 1
+    return is_across and isinstance(op, NestOp) and ("running" in op.attributes or _sweeps(op) == 1)
 
 
 def _has_work_for_each_column(op: KernelOp) -> bool:
@@ -72,7 +70,8 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
     indexing, loops = op.indexing, range(len(op.indexing.domain))
     steps = typical(indexing.vectors(indexing.reduced, along, lanes))
     if "running" in op.attributes:
-        annotate(op, column_block=COLUMN_VECTORS * lanes)
+        if suits_column_blocks(op):
+            annotate(op, column_block=COLUMN_VECTORS * lanes)
     elif turning := turning_loops(op, indexing):
         op.indexing = indexing.select([*(dim for dim in loops if dim not in turning), *turning])
         annotate(op, lanes=(loops[-1], lanes), squares=True)
@@ -83,7 +82,6 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
     elif suits_column_blocks(op) and not _has_work_for_each_column(op):
         vectors = ceil_div(typical(indexing.domain[along]), lanes)
         is_contiguous = all(access.strides[along] in (0, 1) for access in indexing.accesses)
-        if is_contiguous and (
-            indexing.scatters or (steps >= LEAST_ROWS and vectors >= LEAST_VECTORS)
-        ):
+        is_long = steps >= LEAST_ROWS and vectors > 1 and steps * vectors >= BLOCK_VECTORS
+        if is_contiguous and (indexing.scatters or is_long):
             annotate(op, column_block=min(vectors, COLUMN_VECTORS) * lanes)

@@ -77,6 +77,8 @@ def _check_kernel(
         raise ArgumentError(f"{op.name}: `column_block` is whole vectors across rows, on a CPU")
     if "running" in op.attributes and (is_gpu or not _is_running_sum(op)):
         raise ArgumentError(f"{op.name}: `running` is for a sum along one loop, on a CPU")
+    if "running" in op.attributes and is_scheduled and suits_column_blocks(op) and not width:
+        raise ArgumentError(f"{op.name}: a `running` sum down columns needs a `column_block`")
     if "row_block" in op.attributes and (is_gpu or not suits_row_blocks(op)):
         raise ArgumentError(f"{op.name}: `row_block` is for stages over rows, on a CPU")
     if "inplace" in op.attributes:

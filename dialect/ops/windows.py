@@ -124,12 +124,6 @@ def _fold_last(g: Value, axis: int, length: Dim, step: int, dilation: int) -> Va
         unread = at_most(length - count * step, size - 1)
         g = pad_last(g, (0, unread, *(0, 0) * (len(outer) - axis - 1)))
         return g if g.shape[axis] == length else narrow(g, axis, 0, length)
-    if step == 1:
-        taps = (
-            spread(narrow(g, -1, tap, tap + 1).reshape(outer), axis, tap * dilation, 1, length)
-            for tap in range(size)
-        )
-        return reduce(Value.__add__, taps)
     # Taps that land on the same position within a step are added before the steps are laid out.
     steps = count + (size - 1) * dilation // step
     landed: list[list[Value]] = [[] for _ in range(step)]

@@ -169,6 +169,18 @@ def images():
     transposed = in_torch("conv_transpose2d", stride=(2, 1), padding=(1, 0), output_padding=(1, 0))
     settings = {"strides": (2, 1), "paddings": (1, 0), "output_padding": (1, 0)}
     yield case("conv2d_transpose", "f", [(1, 2, 3, 2), (2, 3, 2, 2)], transposed, **settings)
+
+    def unpooled(*geometry):
+        def oracle(x, g):
+            import torch
+
+            pooled = torch.nn.functional.max_pool2d(
+                x := torch.tensor(x, requires_grad=True), *geometry
+            )
+            return torch.autograd.grad(pooled, x, torch.tensor(g))[0].numpy()
+
+        return oracle
+
     for kind, more in (("max", {}), ("avg", {"count_include_pad": False})):
         for size, stride, edge in ((2, 2, 0), (3, 1, 1)):
             oracle = in_torch(
@@ -176,3 +188,6 @@ def images():
             )
             settings = {"ksize": (size,) * 2, "strides": (stride,) * 2, "paddings": (edge,) * 2}
             yield case("pool2d", "f", [(1, 2, 5, 4)], oracle, pooling_type=kind, **settings)
+            if kind == "max":
+                shapes = [(1, 2, 5, 4), (1, 2, 5, 4) if edge else (1, 2, 2, 2)]
+                yield case("max_unpool", "f", shapes, unpooled(size, stride, edge), **settings)

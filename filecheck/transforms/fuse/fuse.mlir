@@ -72,3 +72,26 @@ func.func @no_cycle(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %y = fluid.elementwise_add(%a, %p) : tensor<4x4xf32>
   return %y : tensor<4x4xf32>
 }
+
+// As in a norm's gradient, sums that read one value share a pass over it.
+// CHECK-LABEL: @sibling_sums
+// CHECK-NEXT:  %scale, %bias = kernel.nest(%g, %x) over [8, 4] reduce [0]
+func.func @sibling_sums(%x: tensor<8x4xf32>, %g: tensor<8x4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %weighed = fluid.elementwise_mul(%g, %x) : tensor<8x4xf32>
+  %scale = fluid.reduce_sum(%weighed) {dim = [0]} : tensor<4xf32>
+  %bias = fluid.reduce_sum(%g) {dim = [0]} : tensor<4xf32>
+  return %scale, %bias : tensor<4xf32>, tensor<4xf32>
+}
+
+// Each reader subtracts the mean again, so the difference is never stored.
+// CHECK-LABEL: @centred_twice
+// CHECK-NEXT:  %a = kernel.nest(%x, %mean)
+// CHECK:       %weighed = kernel.contract(%a, %x, %x, %mean)
+func.func @centred_twice(%x: tensor<4x4xf32>, %mean: tensor<4xf32>) -> tensor<4x4xf32> {
+  %centred = fluid.elementwise_sub(%x, %mean) : tensor<4x4xf32>
+  %a = fluid.exp(%centred) : tensor<4x4xf32>
+  %p = fluid.matmul(%a, %x) : tensor<4x4xf32>
+  %weighed = fluid.elementwise_mul(%centred, %p) : tensor<4x4xf32>
+  %b = fluid.softmax(%weighed) : tensor<4x4xf32>
+  return %b : tensor<4x4xf32>
+}

@@ -38,3 +38,29 @@ func.func @not_identities(%x: tensor<4xf32>) -> tensor<2x4xf32> {
   %d = fluid.elementwise_div(%ones, %c) : tensor<2x4xf32>
   return %d : tensor<2x4xf32>
 }
+
+// CHECK-LABEL: @transposed_product
+// CHECK-NEXT:  %wide = fluid.matmul(%y, %x) {transpose_X = false, transpose_Y = true
+// CHECK-NEXT:  fluid.matmul(%few, %y)
+// CHECK-NEXT:  %narrow = fluid.transpose
+func.func @transposed_product(%x: tensor<64x5xf32>, %y: tensor<96x5xf32>, %few: tensor<3x5xf32>)
+    -> (tensor<96x64xf32>, tensor<96x3xf32>) {
+  %a = fluid.matmul(%x, %y) {transpose_Y = true} : tensor<64x96xf32>
+  %wide = fluid.transpose(%a) {axis = [1, 0]} : tensor<96x64xf32>
+  %b = fluid.matmul(%few, %y) {transpose_Y = true} : tensor<3x96xf32>
+  %narrow = fluid.transpose(%b) {axis = [1, 0]} : tensor<96x3xf32>
+  return %wide, %narrow : tensor<96x64xf32>, tensor<96x3xf32>
+}
+
+// CHECK-LABEL: @unpool_last
+// CHECK:       %[[SMALL:.*]] = fluid.where({{.*}}, %g) : tensor<2x3x2x2xf32>
+// CHECK-NEXT:  %masked = fluid.max_unpool(%x, %[[SMALL]])
+// CHECK-NEXT:  %bias = fluid.reduce_sum(%[[SMALL]])
+func.func @unpool_last(%x: tensor<2x3x4x4xf32>, %g: tensor<2x3x2x2xf32>) -> (tensor<2x3x4x4xf32>, tensor<3xf32>) {
+  %zero = fluid.fill_constant() {value = 0.0} : tensor<f32>
+  %spread = fluid.max_unpool(%x, %g) {ksize = [2, 2], strides = [2, 2]} : tensor<2x3x4x4xf32>
+  %is_off = fluid.less_equal(%x, %zero) : tensor<2x3x4x4xi1>
+  %masked = fluid.where(%is_off, %zero, %spread) : tensor<2x3x4x4xf32>
+  %bias = fluid.reduce_sum(%masked) {dim = [0, 2, 3]} : tensor<3xf32>
+  return %masked, %bias : tensor<2x3x4x4xf32>, tensor<3xf32>
+}
