@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
@@ -97,21 +98,34 @@ def header(kind: str, contents: Any, specs: Mapping[str, Spec]) -> bytes:
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
+def _remove_abandoned(files: Iterable[Path]) -> None:
+    """What killed writers left. A living one holds a lock from before its first byte."""
+    for path in files:
+        with suppress(OSError), open(path, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if file.read(1):
+                path.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """After a crash or a power cut, `path` is whole: either the old file or the new one."""
     if path.exists() and not path.is_file():
         raise OSError("it is a folder" if path.is_dir() else "it is not a regular file")
     # Not `tempfile`, whose files only their owner may read.
-    fresh = path.with_name(f".fluid-{os.urandom(8).hex()}.tmp")
+    prefix = f".fluid-{zlib.crc32(os.fsencode(path.name)):08x}-"
+    _remove_abandoned(path.parent.glob(f"{prefix}*.tmp"))
+    fresh = path.with_name(f"{prefix}{os.urandom(8).hex()}.tmp")
     try:
         with open(fresh, "xb") as file:
             with suppress(OSError):
                 shutil.copymode(path, fresh)
+            with suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        fresh.replace(path)
+            fresh.replace(path)
     finally:
         fresh.unlink(missing_ok=True)
     # This makes the new name last too. Some file systems cannot sync a folder.

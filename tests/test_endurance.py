@@ -10,7 +10,7 @@ from paddle_files import X, Y, save_layer
 from processes import PATIENCE, run, start
 
 import fluid
-from fluid import nn, optim
+from fluid import archive, nn, optim
 
 TRAINING = """
 from fluid import nn, optim
@@ -133,9 +133,18 @@ sys.addaudithook(watch)
     assert kept.read_text() == "earlier"
     if action == "SIG_DFL":
         assert process.returncode == -signal.SIGXFSZ
+        archive.replace_file(kept, b"later")
     else:
         assert "kept.npy: cannot write: File too large" in errors
-        assert not list(tmp_path.glob(".fluid-*"))
+    assert not list(tmp_path.glob(".fluid-*"))
+
+
+def test_a_save_spares_another_that_is_under_way(tmp_path):
+    with archive.replacing(path := tmp_path / "kept") as slow:
+        slow.write(b"slow")
+        slow.flush()
+        archive.replace_file(path, b"quick")
+    assert path.read_bytes() == b"slow"
 
 
 def test_a_compile_that_meets_ctrl_c_or_a_full_disk_can_be_tried_again(tmp_path):
