@@ -165,6 +165,18 @@ def test_half_precision_is_widened(tmp_path, element):
     )
 
 
+@pytest.mark.parametrize("element", ["FLOAT16", "BFLOAT16"])
+def test_a_cast_to_half_precision_rounds(tmp_path, element):
+    code = getattr(onnx.TensorProto, element)
+    text = f"(float[N] x) => (float[N] y) {{ a = Cast<to = {code}>(x)  y = Cast<to = 1>(a) }}"
+    # Every exponent, and every tie of both types, with its neighbours.
+    bits = np.arange(1 << 20, dtype=np.uint32)[:, None] << 12
+    x = (bits + np.uint32([0, 1, 4095])).view(np.float32).ravel()
+    with np.errstate(all="ignore"):
+        expected = x.astype(onnx.helper.tensor_dtype_to_np_dtype(code)).astype(np.float32)
+    np.testing.assert_array_equal(fluid.compile(saved(tmp_path, text))(x), expected)
+
+
 def test_narrow_integers_wrap_between_nodes(tmp_path):
     text = (
         "(uint8[2] x) => (float[2] y) { a = Add(x, x)  b = Cast<to = 3>(a)  y = Cast<to = 1>(b) }"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Literal
@@ -10,7 +11,10 @@ from fluid.dialect.definition import Value
 from fluid.dialect.ops import activations, scalar, trigonometry
 from fluid.dialect.ops.scalar import where
 from fluid.dialect.spec import F64, Spec
-from fluid.importers.onnx.table import converts
+from fluid.importers.onnx.table import Node, converts
+
+# The binary digits, the exponent of the least normal number, and the largest number.
+_HALVES = {"float16": (11, -14, 65504.0), "bfloat16": (8, -126, 255 * 2.0**120)}
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "Abs": scalar.abs_,
@@ -83,10 +87,22 @@ for _name in (*_UNARY, *_BINARY):
     _add_plain(_name)
 
 
-@converts("Identity", "Cast", "CastLike")
-def identity(x: Value, like: Spec | None = None) -> Value:
-    # Every result is cast to its output's type.
+@converts("Identity")
+def identity(x: Value) -> Value:
     return x
+
+
+@converts("Cast", "CastLike")
+def cast(x: Value, like: Spec | None = None, *, node: Node) -> Value:
+    # Every result is cast to the type that its own is computed in, so this only rounds.
+    if (half := _HALVES.get(str(node.dtypes[0]))) is None:
+        return x
+    digits, least_exponent, largest = half
+    x = x.astype(F64)
+    # Veltkamp's splitting keeps the leading digits. Subnormals have a fixed last place instead.
+    scaled, shift = x * (2.0 ** (53 - digits) + 1), 3 * 2.0 ** (52 - digits + least_exponent)
+    rounded = where(scalar.abs_(x) < 2.0**least_exponent, x + shift - shift, scaled - (scaled - x))
+    return where(scalar.abs_(rounded) <= largest, rounded, x * math.inf)
 
 
 @converts("Where")
