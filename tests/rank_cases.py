@@ -148,6 +148,14 @@ def a_state_from_c_keeps_the_streams_apart(path):
     assert len(set(everyones(fluid.random.uniform().numpy().item()))) == SIZE
 
 
+def an_export_is_one_rank(path):
+    mean = fluid.jit(lambda x: distributed.all_reduce(x) / distributed.size())
+    x = np.float32([1, 2])
+    assert mean(x).tolist() == [1, 2]
+    if RANK == 0:
+        assert exports.run(fluid.export(mean, path), [x])[0].tolist() == [1, 2]
+
+
 def clipping_and_groups():
     """Rank 0's share has fewer labels that count than its rows suggest."""
     x, y = labelled(4 * SIZE)

@@ -49,6 +49,7 @@ def test_the_rules_of_a_step(tmp_path):
         "eager_steps()",
         "means_that_are_written_out()",
         f"a_state_from_c_keeps_the_streams_apart({str(tmp_path)!r})",
+        f"an_export_is_one_rank({str(tmp_path / 'mean')!r})",
         "clipping_and_groups()",
         "accumulated_and_given_gradients()",
         "frozen_layers_and_buffers_are_broadcast()",

@@ -14,6 +14,7 @@ from fluid.dialect.collector import collector_paused
 from fluid.dialect.errors import ArgumentError, TraceError
 from fluid.dialect.sizes import Dim
 from fluid.dialect.spec import Spec
+from fluid.distributed.ranks import alone
 from fluid.exporting.c_text import word
 from fluid.exporting.folders import stamped, write_files
 from fluid.exporting.memory import Memory
@@ -101,7 +102,7 @@ def export(
     options = replace(own, target=machine)
     guards = Guards(_checked_sizes(max_sizes or {}))
     # No step on another thread may come between two tensors.
-    with LOCK:
+    with LOCK, alone():
         subject = subject_of(source_of(source, examples), shapes or {}, guards)
         planned = plan(subject.program, options, guards)
         memory = Memory(subject.program, planned, writable)
