@@ -193,6 +193,7 @@ class Accumulator:
     Floats are summed in f64. That bounds the error, and leaves the rounded sum the same however
     the loops are ordered, split or vectorised. A sum that takes two registers is kept in halves,
     unless it `is_carry`: the one running value that a scan passes from each half to the next.
+    A sum of f64 gets its further digits from a second value, which gathers the rounding errors.
     """
 
     def __init__(self, nest: Nest, reduction: ReduceOp, *, is_carry: bool = False) -> None:
@@ -214,10 +215,28 @@ class Accumulator:
         start = f"splat_{self.vector}(0)" if self.widens else self.identity
         suffixes = ("", "_high")[:count]
         self.names = [nest.running(self.vector, name + suffix, start) for suffix in suffixes]
+        is_f64_sum = self.combiner == "arith.addf" and dtype == F64
+        self.errors = [
+            nest.running(self.vector, f"{name}{suffix}_error", f"splat_{self.vector}(0)")
+            for suffix in suffixes
+            if is_f64_sum and "running" not in nest.op.attributes
+        ]
 
-    def combine(self, other: str, half: int = 0) -> None:
-        name = self.names[half]
-        self.nest.out(f"{name} = {expression(self.combiner, [other, name], self.vector)};")
+    def combine(self, other: str, half: int = 0, error: str = "") -> None:
+        name, out = self.names[half], self.nest.out
+        if not self.errors:
+            out(f"{name} = {expression(self.combiner, [other, name], self.vector)};")
+            return
+        with out.block(""):
+            out(f"const {self.vector} added = {other}, before = {name};")
+            out(f"{name} = before + added;")
+            lost = f"rounding_error_{self.vector}(before, added, {name})"
+            out(f"{self.errors[half]} = {self.errors[half]} + {total(error, lost)};")
+
+    def exchange(self, function: str, bit: int) -> None:
+        """Combines the running values of lanes, or of threads, whose numbers differ in this bit."""
+        theirs = [f"{function}({name}, {bit})" for name in (self.names[0], *self.errors[:1])]
+        self.combine(theirs[0], 0, *theirs[1:])
 
     def widened(self, half: int) -> str:
         """The current terms, or half of them, in the type of the running value."""
@@ -245,10 +264,13 @@ class Accumulator:
         nest, (low, *high), (result,) = self.nest, self.names, self.reduction.results
         if self.is_across_lanes:
             if high:
-                self.combine(high[0])
+                self.combine(high[0], 0, *self.errors[1:])
             for bit in range((min(self.vector.lanes, self.extent) - 1).bit_length()):
-                self.combine(f"exchange_{self.vector}({low}, {bit})")
+                self.exchange(f"exchange_{self.vector}", bit)
         nest.combine_shares(self)
+        rounded = "residue" if "residue" in self.reduction.attributes else "corrected"
+        for name, error in zip(self.names, self.errors, strict=False):
+            nest.out(f"{name} = {rounded}_{self.vector}({name}, {error});")
         if self.is_across_lanes and self.halves > 1:
             nest.define(result, f"splat_{nest.type(result)}({low}[0])")
         else:

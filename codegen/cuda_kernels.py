@@ -106,7 +106,7 @@ class CudaNest(Nest):
     def combine_shares(self, accumulator: Accumulator) -> None:
         first = 0 if self.shares_adjacently else self.at_once.bit_length() - 1
         for bit in range(first, first + self.sharers.bit_length() - 1):
-            accumulator.combine(f"exchange_threads({accumulator.names[0]}, {bit})")
+            accumulator.exchange("exchange_threads", bit)
 
     def store_rows(self, results: Iterable[int]) -> None:
         if not self.reduced:

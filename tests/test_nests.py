@@ -52,3 +52,11 @@ def test_many_rows_into_a_large_table(jit):
         rows, g = rng.zipf(1.5, count) % 5000, rng.random((count, 20), "f4")
         np.add.at(expected := np.zeros((5000, 20)), rows, g)
         np.testing.assert_allclose(compiled(rows, g), expected, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+def test_long_reductions_of_narrow_rows(jit, dtype):
+    x = np.random.default_rng(0).uniform(-99, 99, (90, 500, 3)).astype(dtype)
+    total, largest = jit(lambda x: (x.sum(1), x.max(1)))(x)
+    np.testing.assert_allclose(total, x.sum(1, float), 1e-6)
+    np.testing.assert_array_equal(largest, x.max(1))

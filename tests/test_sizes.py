@@ -132,6 +132,32 @@ def test_a_product_with_one_column_has_the_bits_of_a_fixed_shape(multiply):
     assert len(sources) == 3
 
 
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x: (x.sum(0), x.sum(1), x.sum()), [(100, 1), (300, 3), (2, 70_000), (70_001, 2)]),
+        (lambda x: (x.cumsum(1), x @ x[0]), [(300, 3)]),
+    ],
+    ids=["sums", "scan"],
+)
+def test_sums_of_f64_have_the_bits_of_a_fixed_shape(jit, function, shapes):
+    compiled, random = jit(function), np.random.default_rng(0)
+    compiled(np.ones((40, 50)))
+    compiled(np.ones((41, 52)))
+    for shape in shapes:
+        x = random.standard_normal(shape) + 1
+        for found, expected in zip(compiled(x), jit(function)(x), strict=True):
+            assert_array_equal(found, expected)
+
+
+def test_a_sum_of_f64_is_rounded_once(jit):
+    x = np.random.default_rng(0).standard_normal(200_001)
+    total = jit(lambda x: x.sum())
+    assert total(x) == math.fsum(x)
+    x[7] = np.inf
+    assert total(x) == np.inf
+
+
 def test_training_and_dropout_go_on_across_sizes():
     def train(wrap):
         fluid.seed(0)

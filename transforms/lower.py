@@ -22,6 +22,7 @@ from fluid.dialect.kernel import (
     KernelOp,
     PickOp,
     PutOp,
+    ReduceOp,
     StartExchangeOp,
     TableOp,
 )
@@ -38,7 +39,7 @@ from fluid.dialect.ops import (
 )
 from fluid.dialect.signature import Signature, retype, set_name
 from fluid.dialect.sizes import Dim
-from fluid.dialect.spec import Spec, axis_index, with_dim
+from fluid.dialect.spec import F64, Spec, axis_index, with_dim
 from fluid.dialect.syntax import blaming
 from fluid.transforms.decompose import Decompose
 from fluid.transforms.function_pass import FunctionPass
@@ -85,6 +86,12 @@ def _reduction(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
         return uniform(bodies.identity(combiner, spec.dtype), spec)
     axes = reductions.reduced_axes(len(shape), **op.settings)
     result = lowering.nest(spec, shape, [lowering.view(x)], reduced=axes, combiner=combiner)
+    if op.definition is reductions.sum_residue:
+        assert isinstance(result.buffer.owner, KernelOp)
+        (reduce,) = (y.owner for y in result.buffer.owner.yielded)
+        if not isinstance(reduce, ReduceOp) or spec.dtype != F64:
+            return uniform(0, spec)
+        annotate(reduce, residue=True)
     if not op.settings["keep_dim"]:
         return result
     kept = iter(range(len(shape)))

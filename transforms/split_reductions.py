@@ -1,23 +1,22 @@
 """split-reductions: a long reduction becomes one over blocks and one over their results.
 
 Threads never share a sum, so a reduction with few results would otherwise use one thread, and one
-down the columns of a tall matrix would walk memory against its grain. The blocks depend only on
-the shape, and a sum's parts stay in f64, so it is still rounded only once.
+down the columns of a tall matrix would walk memory against its grain. A sum's parts keep their
+further digits, so it is still rounded only once.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 from xdsl.dialects.func import FuncOp
 
-from fluid.dialect.definition import Value
+from fluid.dialect.definition import Definition, Value
 from fluid.dialect.estimates import typical
 from fluid.dialect.operation import FluidOp
-from fluid.dialect.ops.reductions import REDUCTIONS, reduce_sum, reduced_axes, wide_sum
+from fluid.dialect.ops.reductions import REDUCTIONS, reduce_sum, reduced_axes, sum_residue, wide_sum
 from fluid.dialect.ops.views import concat, narrow
-from fluid.dialect.sizes import product
+from fluid.dialect.sizes import Dim, product
 from fluid.dialect.spec import F32
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.patterns import variables
@@ -29,8 +28,49 @@ ENOUGH_ROWS = 16
 BLOCK_ELEMENTS = 1 << 13
 MIN_BLOCK_ROWS = 32
 LARGE_IMAGE = 1 << 10
+WIDEST_VECTOR = 16
 
 (x,) = variables("x")
+
+
+def _part(reduce: Definition, x: Value, dim: tuple[int, ...], along: int) -> Value:
+    """Results that are yet to be reduced `along` an axis, with the digits that a sum needs."""
+    if reduce is not reduce_sum or x.dtype.kind != "f":
+        return reduce(x, dim=dim, keep_dim=True)
+    if x.dtype == F32:
+        return wide_sum(x, dim=dim, keep_dim=True)
+    rounded, rest = (op(x, dim=dim, keep_dim=True) for op in (reduce, sum_residue))
+    return concat(rounded, rest, axis=along)
+
+
+def _side_by_side(
+    reduce: Definition, x: Value, outer: Dim, length: Dim, inner: Dim
+) -> Value | None:
+    """Rows of a few columns, such as colours, fill a vector together."""
+    if not isinstance(inner, int) or inner == 1 or typical(length) < 4 * MIN_BLOCK_ROWS:
+        return None
+    count = next((n for n in range(WIDEST_VECTOR // inner, 1, -1) if length % n == 0), 0)
+    if not count:
+        return None
+    rows = x.reshape((outer, length // count, count, inner))
+    return reduce(_part(reduce, rows, (1,), 1), dim=(1, 2))
+
+
+def _in_blocks(reduce: Definition, x: Value, outer: Dim, length: Dim, inner: Dim) -> Value | None:
+    wanted = max(BLOCK_ELEMENTS // typical(inner), MIN_BLOCK_ROWS)
+    if typical(length) < 4 * wanted:
+        return None
+    # A block that divides the length lets the operand's producers fuse into the first reduction.
+    block = next((n for n in range(wanted, wanted // 2, -1) if length % n == 0), wanted)
+    blocks, left = length // block, length % block
+    rows = x.reshape((outer, length, inner))
+    head = narrow(rows, 1, 0, length - left) if left else rows
+    parts = _part(reduce, head.reshape((outer, blocks, block, inner)), (2,), 1)
+    parts = parts.reshape((outer, parts.shape[1], inner))
+    if left:
+        tail = narrow(rows, 1, length - left, length)
+        parts = concat(parts, _part(reduce, tail, (1,), 1), axis=1)
+    return reduce(parts, dim=(1,))
 
 
 def split(x: Value, op: FluidOp, result: Value) -> Value | None:
@@ -41,29 +81,14 @@ def split(x: Value, op: FluidOp, result: Value) -> Value | None:
     first, last = axes[0], axes[-1]
     outer, length, inner = map(product, (shape[:first], shape[first : last + 1], shape[last + 1 :]))
     is_over_image = axes == [2, 3] and x.rank == 4 and typical(length) >= LARGE_IMAGE
-    if typical(outer) >= ENOUGH_ROWS and not is_over_image:
-        return None
-    part = partial(wide_sum if reduce is reduce_sum and x.dtype == F32 else reduce, keep_dim=True)
-    if is_over_image or length != product(shape[axis] for axis in axes):
+    has_rows, total = typical(outer) >= ENOUGH_ROWS, None
+    if not is_over_image and length == product(shape[axis] for axis in axes):
+        total = (_side_by_side if has_rows else _in_blocks)(reduce, x, outer, length, inner)
+    elif (is_over_image or not has_rows) and typical(result.spec.elements) < BLOCK_ELEMENTS:
         # With channels last, a vector of them walks against the grain. So it walks over little:
         # one line of an image or one image of a batch, and then over those results.
-        if typical(result.spec.elements) >= BLOCK_ELEMENTS:
-            return None
-        total = reduce(part(x, dim=tuple(axes[1:])), dim=(first,))
-        return total.astype(x.dtype).reshape(result.shape)
-    wanted = max(BLOCK_ELEMENTS // typical(inner), MIN_BLOCK_ROWS)
-    if typical(length) < 4 * wanted:
-        return None
-    # A block that divides the length lets the operand's producers fuse into the first reduction.
-    block = next((n for n in range(wanted, wanted // 2, -1) if length % n == 0), wanted)
-    blocks, left = length // block, length % block
-    rows = x.reshape((outer, length, inner))
-    head = narrow(rows, 1, 0, length - left) if left else rows
-    parts = part(head.reshape((outer, blocks, block, inner)), dim=(2,))
-    parts = parts.reshape((outer, blocks, inner))
-    if left:
-        parts = concat(parts, part(narrow(rows, 1, length - left, length), dim=(1,)), axis=1)
-    return reduce(parts, dim=(1,)).astype(x.dtype).reshape(result.shape)
+        total = reduce(_part(reduce, x, tuple(axes[1:]), first), dim=(first,))
+    return total and total.astype(x.dtype).reshape(result.shape)
 
 
 @dataclass(frozen=True)

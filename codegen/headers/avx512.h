@@ -33,6 +33,16 @@ INLINE $v ldexp_$v($v x, $v n) {
     return x;
 }
 
+// With the terms in order of size, two subtractions do. The adders are busy with the sum, so they
+// go to the multipliers, by a -1 that the compiler cannot see.
+INLINE $v rounding_error_$v($v a, $v b, $v sum) {
+    $v larger, smaller, minus = splat_$v(-1);
+    __asm__("vrange$packed $7, %2, %1, %0" : "=v"(larger) : "v"(a), "v"(b));
+    __asm__("vrange$packed $6, %2, %1, %0" : "=v"(smaller) : "v"(a), "v"(b));
+    __asm__("" : "+v"(minus));
+    return fma_$v(fma_$v(larger, minus, sum), minus, smaller);
+}
+
 INLINE $v repeat2_$v(const $s *p) {
     $v x;
     __asm__("vbroadcastsd %1, %0" : "=v"(x) : "m"(*(const $s (*)[2])p));

@@ -63,7 +63,26 @@ INLINE $v running_sums_$v($v x) {
     return x;
 }
 
+INLINE $v sums_in_turn_$v($v before, $v x) {
+    UNROLL for (int i = 0; i < $lanes; i++) before += first_lanes_$v(splat_$v(0), i, splat_$v(x[i]));
+    return before;
+}
+
 INLINE $v add_$v($v a, $v b) { return a + b; }
+
+// Exactly what `sum` lacks of a + b, by Knuth's two-sum.
+INLINE $v rounding_error_$v($v a, $v b, $v sum) {
+    const $v from_b = sum - a;
+    return (a - (sum - from_b)) + (b - from_b);
+}
+
+// The error of a sum that is not finite is NaN.
+INLINE $v corrected_$v($v sum, $v error) { return select_$v(error == error, sum + error, sum); }
+
+INLINE $v residue_$v($v sum, $v error) {
+    const $v left = rounding_error_$v(sum, error, sum + error);
+    return select_$v(left == left, left, splat_$v(0));
+}
 
 INLINE $wide widen_$v($v x, int high) {
     $half part;

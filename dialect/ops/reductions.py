@@ -124,7 +124,16 @@ def wide_sum(x: Spec, *, dim: tuple[int, ...] = (), keep_dim: bool = False) -> S
     return Spec(reduce_sum.rule(x, dim=dim, keep_dim=keep_dim).shape, F64)
 
 
-wide_sum.scalar = reduce_sum.scalar
+@primitive
+def sum_residue(x: Spec, *, dim: tuple[int, ...] = (), keep_dim: bool = False) -> Spec:
+    """What rounding takes from a compiled `reduce_sum` of f64. With it, a part is not rounded."""
+    common_dtype(x, kinds="f")
+    return Spec(reduce_sum.rule(x, dim=dim, keep_dim=keep_dim).shape, x.dtype)
+
+
+sum_residue.meaning(lambda x, **settings: np.zeros_like(reduce_sum.evaluate([x], settings)[0]))
+sum_residue.gradient(lambda *_, **settings: None)
+wide_sum.scalar = sum_residue.scalar = reduce_sum.scalar
 wide_sum.meaning(lambda x, **settings: reduce_sum.evaluate([x.astype(F64)], settings)[0])
 
 

@@ -128,6 +128,7 @@ def reductions():
             yield case(name, kinds, [shape], lambda x, f=function, how=how: f(x, **how), **settings)
     yield case("wide_sum", "f", [(3, LENGTH)], lambda x: x.sum(1, np.float64), dim=(1,))
     yield case("wide_sum", "f", [(3, LENGTH)], lambda x: x.sum(0, np.float64), dim=(0,))
+    yield case("sum_residue", "f", [(3, LENGTH)], lambda x: np.zeros(3, x.dtype), dim=(1,))
     yield case("again", "fib", [(2, 3)], lambda x: x, time=1)
     yield case("innermost", "fib", [(2, 3, 4)], lambda x: x, axis=1)
     for name, function in [("softmax", softmax), ("log_softmax", log_softmax)]:

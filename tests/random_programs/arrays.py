@@ -103,7 +103,7 @@ def _over_root(x, count):
 def reduce(draft):
     x = draft.pick()
     axes = tuple(axis for axis in range(len(x.shape)) if draft.chance(0.5)) or None
-    kinds = ["sum", "sum"] + ["mean", "var", "wide_sum"] * x.is_float
+    kinds = ["sum", "sum"] + ["mean", "var", "wide_sum", "sum_residue"] * x.is_float
     kinds += ["max", "min"] * (0 not in x.shape) + ["any", "all"] * (not x.error)
     count = math.prod(x.shape if axes is None else [x.shape[axis] for axis in axes])
     kinds += ["prod"] * (not x.is_float or count < 6)
@@ -112,6 +112,8 @@ def reduce(draft):
     text = f"{x}.{kind}({axes}, keepdims={draft.chance(0.5)})"
     if kind == "wide_sum":
         text = f"op('wide_sum', {x}, dim={axes or ()})"
+    if kind == "sum_residue":
+        text = f"({x}.sum({axes}) + op('sum_residue', {x}, dim={axes or ()}))"
     text += _over_root(x, count) * ("sum" in kind)
     draft.add(text, x, rounds=not is_extreme, kinks=is_extreme)
 

@@ -29,3 +29,10 @@ func.func @left_alone(%x: tensor<512x512xf32>, %named: tensor<?xf32, ["N"]>) -> 
   %unknown = fluid.reduce_sum(%named) : tensor<f32>
   return %small, %unknown : tensor<f32>, tensor<f32>
 }
+
+// CHECK-LABEL: @narrow_rows
+// CHECK:       fluid.wide_sum({{.*}} : tensor<100x1x5x3xf64>
+func.func @narrow_rows(%x: tensor<100x500x3xf32>) -> tensor<100x3xf32> {
+  %y = fluid.reduce_sum(%x) {dim = [1]} : tensor<100x3xf32>
+  return %y : tensor<100x3xf32>
+}
