@@ -20,6 +20,8 @@ from fluid.dialect.spec import F32, F64
 # tile's trip through memory costs at run time.
 MAX_UNROLLED_EPILOGUE = 8
 MAX_TAPS = 9
+# How much of the depth a tile packs at a time, if it packs for itself.
+LATE_STEPS = 32
 
 
 class Contraction(Body):
@@ -39,6 +41,11 @@ class Contraction(Body):
         self.packs, self.has_partials = noted_ints(op, "scratch")
         if self.packs:
             out(f"{self.scalar} *const packed = (void *)scratch;")
+        along_columns, along_depth = self.rhs.strides[self.column :]
+        self.transposes = along_depth == 1 and along_columns != 1
+        # A panel that only one tile reads is packed in pieces, which stay in the first-level cache.
+        is_read_once = surely(self.height - self.rows) and not self.lhs.nested
+        self.packs_late = bool(self.packs) and self.transposes and is_read_once
         self.is_needed = f"*in{flag}" if (flag := noted_int(op, "only_if")) else ""
         self.multiply_add = "dot_bf16" if noted_int(op, "pairs") else "fma"
         self.terms = noted_int(op, "interleave") or 1
@@ -80,8 +87,8 @@ class Contraction(Body):
                             self.tile(height, width)
                     continue
                 for width in self.out.tiles("n", *columns, self.width, self.columns, self.lanes):
-                    if self.packs:
-                        self.pack(width.real)
+                    if self.packs and not self.packs_late:
+                        self.pack(width.real, self.indices[self.inner], self.run)
                     if 1 in self.prefetches:
                         self.find_next_block(rows[1], columns, k1)
                     for height in self.out.tiles("m", *rows, self.height, self.rows, edge):
@@ -132,22 +139,22 @@ class Contraction(Body):
         operands = len(self.op.operands)
         return f"in{index}" if index < operands else f"out{index - operands}"
 
-    def pack(self, width: int | str) -> None:
-        """Copies one panel to scratch with its columns adjacent, padded with zeros."""
+    def pack(self, width: int | str, start: str, run: str) -> None:
+        """Copies a run of one panel to scratch with its columns adjacent, padded with zeros."""
         out, vector, lanes = self.out, self.product, self.lanes
-        along_columns, along_depth = self.rhs.strides[self.column :]
-        source = self.factor(1, n="(n + j)", k=f"({self.indices[self.inner]} + k)")
+        along_columns = self.rhs.strides[self.column]
+        source = self.factor(1, n="(n + j)", k=f"({start} + k)")
         target, left = f"packed + k * {self.width} + j", f"{width} - j"
-        if along_depth == 1 and along_columns != 1:
-            with out.loop("j", 0, width, lanes), out.loop("k", 0, self.run, lanes):
+        if self.transposes:
+            with out.loop("j", 0, width, lanes), out.loop("k", 0, run, lanes):
                 square = f"{target}, {self.width}, {source}, {integer(along_columns)}"
                 if isinstance(width, str) or width % lanes or self.depth % lanes:
-                    out(f"transpose_part_{vector}({square}, {left}, {self.run} - k);")
+                    out(f"transpose_part_{vector}({square}, {left}, {run} - k);")
                 else:
                     out(f"transpose_{vector}({square});")
             return
         unroll = isinstance(width, int)
-        with out.loop("k", 0, self.run), out.loop("j", 0, width, lanes, unroll):
+        with out.loop("k", 0, run), out.loop("j", 0, width, lanes, unroll):
             load = f"load_part_{vector}({source}, {left})"
             if along_columns != 1:
                 load = f"gather_{vector}({source}, {integer(along_columns)}, {left})"
@@ -162,9 +169,18 @@ class Contraction(Body):
             yield
 
     @contextmanager
-    def along_depth(self, rhs_depth: Dim) -> Iterator[tuple[str, str]]:
+    def along_depth(self, width: int | str, rhs_depth: Dim) -> Iterator[tuple[str, str]]:
         """Opens the innermost loop, over `k`. Gives the names of the factors where it starts."""
         out, k0 = self.out, self.indices[self.inner]
+        if self.packs_late:
+            with out.loop("done", 0, self.run, LATE_STEPS):
+                out(f"const int64_t steps = least({self.run} - done, {LATE_STEPS});")
+                self.pack(width, f"{k0} + done", "steps")
+                start = total("a", scaled("done", self.lhs.strides[self.inner]))
+                out(f"const {self.scalar} *const a_run = {start};")
+                with out.loop("k", 0, "steps"):
+                    yield "a_run", "b"
+            return
         if not self.lhs.nested:
             with out.loop("k", 0, self.run, self.terms):
                 yield "a", "b"
@@ -248,8 +264,8 @@ class Contraction(Body):
             return f"load_{vector}({at})" if is_whole else f"load_part_{vector}({at}, {count})"
 
         streams = list(self.streams())
-        with self.if_needed(), self.along_depth(rhs_depth) as (a, b):
-            k = "(done + k)" if self.lhs.nested else "k"
+        with self.if_needed(), self.along_depth(width.real, rhs_depth) as (a, b):
+            k = "(done + k)" if self.lhs.nested or self.packs_late else "k"
             for start, step in streams:
                 is_far = (
                     self.streams_weights if start == "soon1" else "upstream" in self.op.attributes

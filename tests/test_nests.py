@@ -1,4 +1,4 @@
-"""Nests that go by squares, blocks of rows or blocks of columns, at sizes that leave edges."""
+"""Kernels that go by squares, blocks of rows or blocks of columns, at sizes that leave edges."""
 
 import numpy as np
 import pytest
@@ -60,3 +60,13 @@ def test_long_reductions_of_narrow_rows(jit, dtype):
     total, largest = jit(lambda x: (x.sum(1), x.max(1)))(x)
     np.testing.assert_allclose(total, x.sum(1, float), 1e-6)
     np.testing.assert_array_equal(largest, x.max(1))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_few_rows_by_a_transposed_matrix_have_the_bits_of_many(dtype):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((40, 531), dtype), rng.standard_normal((67, 531), dtype)
+    many, *few = fluid.jit(lambda x, w: [x[:rows] @ w.T for rows in (40, 1, 3)])(x, w)
+    np.testing.assert_allclose(many, x.astype(float) @ w.T, 1e-5, 1e-4)
+    for found in few:
+        np.testing.assert_array_equal(found, many[: len(found)])
