@@ -4,6 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 
+__all__ = [
+    "ArgumentError", "BuildError", "DeviceFaultError", "DeviceUnavailableError", "DistributedError",
+    "FileError", "FluidError", "IndexRangeError", "MissingCompilerError", "OutOfMemoryError",
+    "ProgramError", "TraceError",
+]  # fmt: skip
+
 
 class FluidError(Exception):
     """Base of every error raised on purpose."""
