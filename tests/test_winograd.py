@@ -86,6 +86,14 @@ def test_a_huge_channel_hides_no_extreme_pixel_in_another(huge):
     assert_each_result_is_close(convolution(filter, paddings)(x), x, filter, paddings, 1e-6)
 
 
+@pytest.mark.parametrize("others", [0, 1e-6])
+def test_a_filter_that_is_nearly_all_in_one_tap(others):
+    filter, x, paddings = draw((16, 48, 3, 3), 1), draw((1, 48, 12, 12)), (1, 1, 1, 1)
+    filter *= np.where(np.arange(9) == 4, 1, others).reshape(3, 3)
+    x[..., 1:3, 1:3] *= 1e7
+    assert_each_result_is_close(convolution(filter, paddings)(x), x, filter, paddings, 1e-6)
+
+
 @pytest.mark.parametrize("density", [1, 0.5, 0.1])
 def test_ordinary_activations_keep_the_fast_path(density):
     filter, paddings = draw((16, 48, 3, 3), 1), (1, 1, 1, 1)

@@ -37,6 +37,8 @@ LEAST_INPUTS, LEAST_OUTPUTS = 48, 16
 MOST_PAIRS = {4: 128 * 128, 2: 256 * 256}
 # Between a tile's largest result and the terms of another, which then keeps about four digits.
 MOST_CONTRAST = 500
+# Between a channel's mean weight and that of its weakest tap. In trained filters it is under 5.
+MOST_UNEVENNESS = 8
 
 x, w = variables("x w")
 
@@ -114,6 +116,14 @@ def _pooled(reduce: Definition, x: Value, side: int) -> Value:
     return reduce(windows, dim=(4, 5))
 
 
+def _tap_sizes(w: Value) -> Value:
+    """For each pair of channels, about the least by which a pixel in a window is multiplied."""
+    taps = reduce_mean(abs_(w), dim=(1,), keep_dim=True)
+    weakest, mean = (op(taps, dim=(2, 3)) for op in (reduce_min, reduce_mean))
+    bound = weakest * MOST_UNEVENNESS
+    return reduce_mean(abs_(w), dim=(2, 3)) * where(bound < mean, bound / mean, 1)
+
+
 def _least_terms(image: Value, w: Value, size: Shape, side: int) -> Value:
     """For each tile and channel, about the least that the sizes of one result's terms add up to.
 
@@ -122,7 +132,7 @@ def _least_terms(image: Value, w: Value, size: Shape, side: int) -> Value:
     quarters = [ceil_div(length, 2) for length in size]
     shared = slice(image, axes=(2, 3), starts=(1, 1), ends=tuple(2 * n + 1 for n in quarters))
     pixels = transpose(_pooled(reduce_max, abs_(shared), 2), axis=(0, 2, 3, 1))
-    weights = transpose(reduce_mean(abs_(w), dim=(2, 3)), axis=(1, 0))
+    weights = transpose(_tap_sizes(w), axis=(1, 0))
     terms = contract(
         pixels.reshape((*pixels.shape, 1)), weights.reshape((1, 1, 1, *weights.shape)), dim=(3,)
     )
