@@ -94,6 +94,7 @@ class Call:
             kind: Leaf = float if type(value) is float else Fixed(value)
             is_array = hasattr(type(value), "__array__") or is_on_device(value)
             if is_array and not isinstance(value, Parameter | np.str_):
+                # Not `about`, which would add microseconds to each call with nested arguments.
                 try:
                     value, kind = as_feed(value, for_gpu)
                 except ArgumentError as error:
