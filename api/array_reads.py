@@ -12,6 +12,7 @@ import gc
 import inspect
 import re
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,7 +22,7 @@ import numpy as np
 from fluid import shadows
 from fluid.bytecode import Step, package_of, steps
 from fluid.dialect.spec import Array
-from fluid.shadows import ANY_SLICE, UNKNOWN, MadeOf, OneOf, alternatives
+from fluid.shadows import ANY_SLICE, UNKNOWN, MadeOf, OneOf, SomeView, alternatives
 from fluid.tensors import Tensor
 from fluid.tracer import Trace
 from fluid.watched import Watched
@@ -31,11 +32,16 @@ MAX_WORK = 1_000_000
 
 _BORROW = Trace.borrow.__code__
 _THREADS = ("threading", "concurrent", "multiprocessing")
+# What `breakpoint()` starts.
+_DEBUGGERS = ("bdb", "pdb")
 _NOTHING_INSIDE = (Tensor, type, types.ModuleType, types.FunctionType, types.CodeType)
 _COLLECTIONS = (OneOf, MadeOf, list, tuple, dict)
 _MEASURES = (len, isinstance, hasattr, type, id, super)
+_SCOPES = (globals, locals, vars)
 _REGROUPS = (zip, enumerate, reversed, iter, list, tuple)
 
+# The frame of a class's body does not show its closure.
+_CLASS_CLOSURE_LOADS = ("LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _VARIABLE = re.compile(r"(STORE_FAST_)?LOAD_(FAST.*|GLOBAL|NAME|.*DEREF)")
 _MOVE = re.compile(
     r"LOAD_(?!ATTR|METHOD|SUPER|SPECIAL).*|(STORE|DELETE)_(FAST.*|GLOBAL|NAME|DEREF)|POP_(TOP|ITER)"
@@ -78,8 +84,14 @@ class ArrayReads:
         """Gives up, and is false, once there has been too much."""
         self._work += work
         if self._work > MAX_WORK:
-            sys.settrace(None)
+            self.give_up()
         return self._work <= MAX_WORK
+
+    def give_up(self) -> None:
+        """Every array then counts as read, and the frames are as a debugger expects them."""
+        sys.settrace(None)
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = None, True, False
 
     def _enter(self, frame: types.FrameType, event: str, _: object) -> Any:
         """Python calls this for every frame, most of which are fluid's own."""
@@ -87,6 +99,8 @@ class ArrayReads:
             caller.handed.append(frame.f_locals["array"])
         if (scope := id(frame.f_globals)) not in self._scopes:
             self._scopes[scope] = frame.f_globals, self._is_followed(frame)
+            if package_of(frame) in _DEBUGGERS:
+                self.give_up()
         if not self._scopes[scope][1]:
             direct = frame.f_back and frame.f_back.f_trace
             return direct.enter_library(frame) if type(direct) is _Follower else None
@@ -98,6 +112,8 @@ class ArrayReads:
         if not isinstance(follower, _Follower) or follower.reads is not self:
             follower = _Follower(self, frame)
         frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = follower, False, True
+        # As in `_Follower.__call__`.
+        _ = frame.f_locals
         return follower
 
     def read(self, found: Iterable[object]) -> None:
@@ -110,19 +126,19 @@ class ArrayReads:
     def inside(
         self, shadow: object, enters: Callable[[object], bool], seen: dict[int, object]
     ) -> Iterator[Array]:
-        pending = [shadow]
+        pending: list[Any] = [shadow]
         while pending and self.spend(1):
-            if id(each := pending.pop()) in seen or isinstance(each, _NOTHING_INSIDE):
+            # `isinstance` would run a proxy's code.
+            kind = type(each := pending.pop())
+            if id(each) in seen or issubclass(kind, _NOTHING_INSIDE):
                 continue
             seen[id(each)] = each
             if not enters(each):
                 continue
-            if isinstance(each, np.ndarray):
+            if issubclass(kind, np.ndarray):
                 yield each
             else:
-                pending += (
-                    each.parts if isinstance(each, OneOf | MadeOf) else gc.get_referents(each)
-                )
+                pending += each.parts if kind in (OneOf, MadeOf) else gc.get_referents(each)
 
 
 def overlaps(array: Array, others: Iterable[object]) -> bool:
@@ -155,6 +171,18 @@ class _Follower:
         self._called_fluid = False
 
     def __call__(self, frame: types.FrameType, event: str, value: object) -> _Follower:
+        try:
+            self._note(frame, event, value)
+        except Exception:
+            # Looking at the user's objects may raise, and that must not reach the user's code.
+            self.reads.give_up()
+        # Before 3.13, Python now writes the copy of the variables that was last taken back to the
+        # frame. An old copy would undo what another thread has assigned to a closure meanwhile.
+        if frame.f_code.co_freevars or frame.f_code.co_cellvars:
+            _ = frame.f_locals
+        return self
+
+    def _note(self, frame: types.FrameType, event: str, value: object) -> None:
         if event == "opcode" and self.reads.spend(1):
             # A long instruction may be reported once for each of its prefixes.
             if (step := self._steps[frame.f_lasti]) is not self._step:
@@ -167,12 +195,11 @@ class _Follower:
                 caller.returned.append(value)
             else:
                 self.reads.lose(value)
-        return self
 
     def enter_library(self, frame: types.FrameType) -> Any:
         if (package := package_of(frame)) in _THREADS:
             # Other threads cannot be followed.
-            sys.settrace(None)
+            self.reads.give_up()
         if package != "fluid":
             return None
         self._called_fluid, frame.f_trace_lines = True, False
@@ -196,7 +223,9 @@ class _Follower:
 
     def _take_in(self, frame: types.FrameType, step: Step, depth: int) -> None:
         stack, name, argument = self._stack, step.name, step.argument
-        if _VARIABLE.fullmatch(name):
+        if name in _CLASS_CLOSURE_LOADS:
+            self.reads.give_up()
+        elif _VARIABLE.fullmatch(name):
             names = argument if isinstance(argument, tuple) else [argument]
             names = names[name.startswith("STORE") :]
             scope = frame.f_globals if name == "LOAD_GLOBAL" else frame.f_locals
@@ -224,7 +253,9 @@ class _Follower:
             self.reads.read(stack[depth:])
         elif name == "UNPACK_SEQUENCE":
             within = self.reads.inside(stack[-1], lambda x: not isinstance(x, Watched), {})
-            self.reads.read([array for array in within if array.shape[:1] == (argument,)])
+            self.reads.read(
+                [x for x in within if type(x) is SomeView or x.shape[:1] == (argument,)]
+            )
             stack[-1:] = [MadeOf(stack[-1])] * argument
         elif not _MOVE.fullmatch(name):
             first = depth - 1 if name.startswith("BUILD") else max(min(len(stack), depth) - 1, 0)
@@ -271,6 +302,8 @@ class _Follower:
                 self._lose(MadeOf(*operands))
             return OneOf(UNKNOWN, *returned)
         owner, method = getattr(callee, "__self__", None), callee.__name__
+        if callee in _SCOPES and not arguments:
+            self.reads.give_up()
         if not is_unpacked:
             if callee in _MEASURES:
                 return UNKNOWN
@@ -287,7 +320,8 @@ class _Follower:
         if isinstance(owner, np.ndarray) and method in shadows.VIEW_METHODS:
             self._lose(MadeOf(*arguments))
             return shadows.rearranged(owner, self._lose)
-        self._lose(MadeOf(*operands))
+        # `sorted` and `sum` keep or read what they also hand to other code.
+        (self._lose if isinstance(callee, type) else self.reads.lose)(MadeOf(*operands))
         return UNKNOWN
 
     def _regrouped(self, iterables: list[Any]) -> MadeOf:

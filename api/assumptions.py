@@ -141,7 +141,10 @@ class Assumptions(Premises):
         return package == "fluid" or (is_installed and package not in self._own_packages)
 
     def is_users(self, frame: types.FrameType) -> bool:
-        return not self._is_library(package_of(frame), frame.f_code.co_filename)
+        """It goes by the module, since the methods of a dataclass have no file of their own."""
+        package, file = package_of(frame), frame.f_globals.get("__file__")
+        is_library = self._is_library(package, str(file or frame.f_code.co_filename))
+        return not is_library and not package.startswith("namedtuple_")
 
     def _is_reflected(self, holder: object) -> bool:
         """Whether any attribute may be read. A library's objects lead on to all of its state."""

@@ -1,7 +1,6 @@
 """What a slot of the interpreter's stack holds, as far as can be told without running any code.
 
-A shadow is the object itself, `UNKNOWN`, or one of the two classes here. The shadow of a view has
-the view's memory or more, its rank or less, and is contiguous only if the view is.
+A shadow is the object itself, `UNKNOWN`, or one of the three public classes here.
 """
 
 from __future__ import annotations
@@ -16,7 +15,7 @@ import numpy as np
 from fluid.dialect.spec import Array
 
 UNKNOWN = object()
-ANY_SLICE = slice(None, None, -1)
+ANY_SLICE = slice(None)
 
 # Attributes of an array that read none of its elements.
 _METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes"}
@@ -36,6 +35,10 @@ class MadeOf:
 
     def __init__(self, *parts: object) -> None:
         self.parts = parts
+
+
+class SomeView(np.ndarray):
+    """A view of this memory, of this rank or more. Its shape and strides are not known."""
 
 
 class _Record(NamedTuple):
@@ -63,10 +66,11 @@ def attribute(shadow: object, name: object, lose: Callable[[object], None]) -> o
     """`lose` is told of each object whose contents go where they cannot be followed."""
     if isinstance(shadow, OneOf):
         return OneOf(*(attribute(part, name, lose) for part in shadow.parts))
-    if type(shadow) is np.ndarray and name in _METADATA:
+    is_plain_array = type(shadow) in (np.ndarray, SomeView)
+    if is_plain_array and name in _METADATA:
         return UNKNOWN
     if isinstance(shadow, np.ndarray):
-        if type(shadow) is np.ndarray and name in _VIEWS:
+        if is_plain_array and name in _VIEWS:
             return getattr(shadow, str(name), shadow)
     elif isinstance(name, str) and not isinstance(shadow, MadeOf):
         found = inspect.getattr_static(shadow, name, UNKNOWN)
@@ -108,12 +112,14 @@ def _view(array: Array, key: Any) -> Array | None:
         view = array[key]
     except (IndexError, TypeError, ValueError):
         return None
-    return view if isinstance(view, np.ndarray) else None
+    if not isinstance(view, np.ndarray):
+        return None
+    return view.view(SomeView) if any(part is ANY_SLICE for part in parts) else view
 
 
 def rearranged(array: Array, lose: Callable[[object], None]) -> object:
     """What one of `VIEW_METHODS` gives. It may copy an array that is not contiguous."""
-    if array.flags.c_contiguous:
-        return array.reshape(-1)[ANY_SLICE]
+    if array.flags.c_contiguous and not isinstance(array, SomeView):
+        return array.reshape(-1).view(SomeView)
     lose(array)
     return UNKNOWN

@@ -6,6 +6,8 @@ Every release of Python has its own bytecode, so these tests are worth running o
 import collections
 import concurrent.futures
 import functools
+import io
+import pdb
 import sys
 import types
 
@@ -108,6 +110,15 @@ READS = [
     "y = 1 if a[1] > 1 else 0",
     "_, y = short",
     "_, *y = short",
+    "_, y = a[:2]",
+    "_, y = b.reshape(-1)[3000:3002]",
+    "for _, y in [both[i - 1][:2]]: pass",
+    "y = x + b[:, :6][:, ::2].reshape(-1)[:3]",
+    "y = sorted(both, key=lambda w: 0)[0].max()",
+    "y = sum([a[:3], x, a[:3]])",
+    "m = a; y = locals()['m'].max()",
+    "y = globals()['a'].max()",
+    "m = a\nclass Settings: peak = m.max()\ny = Settings.peak",
     "for _, y in shorts: pass",
     "y = [v for _, v in shorts]",
     "for k, w in named.items():\n    if k == 'w1': y = w.max()",
@@ -179,6 +190,31 @@ def test_an_array_that_is_bound_to_a_function_of_a_library():
         assert_allclose(f(X), X * table[9])
 
 
+def test_the_methods_that_python_writes_for_a_library_are_not_followed(monkeypatch):
+    followed, steps = set(), array_reads.steps
+    monkeypatch.setattr(
+        array_reads, "steps", lambda code: followed.add(code.co_name) or steps(code)
+    )
+    assert survives_a_change("y = x.reshape(3, 1).astype('int32').sum()")
+    assert followed == {"f"}
+
+
+def test_what_another_thread_assigns_to_a_closure_is_kept(monkeypatch):
+    count, assigned, take_in = 0, [], array_reads._Follower._take_in
+
+    def interrupted(*args):
+        nonlocal count
+        take_in(*args)
+        count += 1
+        assigned.append(count)
+
+    monkeypatch.setattr(array_reads._Follower, "_take_in", interrupted)
+    array_reads.ArrayReads(lambda frame: frame.f_globals is globals()).following(
+        lambda: count + count
+    )
+    assert count == len(assigned) > 1
+
+
 def test_a_debugger_keeps_its_place():
     entered = []
     sys.settrace(debugger := lambda frame, *_: entered.append(frame.f_code.co_name))
@@ -188,6 +224,24 @@ def test_a_debugger_keeps_its_place():
     finally:
         sys.settrace(None)
     assert "peak" in entered
+
+
+def test_a_breakpoint_stops_in_the_users_code(monkeypatch):
+    shown = io.StringIO()
+    commands = io.StringIO("next\np y + 1\ncontinue\n")
+    debugger = pdb.Pdb(stdin=commands, stdout=shown, nosigint=True, readrc=False)
+    monkeypatch.setattr(sys, "breakpointhook", debugger.set_trace)
+    assert not survives_a_change("y = 776\nbreakpoint()\nz = 0\nz = 1")
+    assert "777" in shown.getvalue()
+
+
+@pytest.mark.parametrize(
+    "body", ["y = len(str(holder))", "y = len(str([z][0:1]))", "y = 1 if [z] else 0"]
+)
+def test_an_object_that_raises_when_it_is_looked_at(body):
+    assert_follows_changes(
+        f"import weakref; holder = [weakref.proxy(set())]\nz = holder[0]\n{body}"
+    )
 
 
 def test_code_that_is_too_long_to_follow(monkeypatch):
