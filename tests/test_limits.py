@@ -87,7 +87,6 @@ def test_an_infinite_dimension(tmp_path):
     ("kind", "attributes"),
     [
         ("split", {"num": HUGE}),
-        ("pool2d", {"ksize": [HUGE, 1], "adaptive": True, "pooling_type": "max"}),
         ("linspace", {"start": 0.0, "stop": 1.0, "number": HUGE, "dtype": 5}),
     ],
 )

@@ -124,3 +124,15 @@ def test_powers_and_remainders(each_cpu, dtype):
         np.testing.assert_array_equal(found, expected)
         assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
     assert not np.isnan(power[~is_exact]).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_that_become_products_and_roots(dtype):
+    exponents, x = (1, 2, 3, 4, 0.5, -0.5, -1, -2, -3), pairs(dtype)[0]
+    compiled = fluid.jit(lambda x: [x**n for n in exponents])
+    for found, n in zip(compiled(x), exponents, strict=True):
+        with np.errstate(all="ignore"):
+            wanted = (x.astype(np.longdouble) ** np.full(x.shape, n, np.longdouble)).astype(dtype)
+        np.testing.assert_allclose(found, wanted, 3 * np.finfo(dtype).eps, np.finfo(dtype).tiny)
+        assert (np.signbit(found) == np.signbit(wanted))[~np.isnan(wanted)].all()
+    assert "pow_" not in compiled.source

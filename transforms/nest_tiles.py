@@ -69,9 +69,11 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
         op.attributes.pop(stale, None)
     indexing, loops = op.indexing, range(len(op.indexing.domain))
     steps = typical(indexing.vectors(indexing.reduced, along, lanes))
+    vectors = ceil_div(typical(indexing.domain[along]), lanes)
+    column_block = min(vectors, COLUMN_VECTORS) * lanes
     if "running" in op.attributes:
         if suits_column_blocks(op):
-            annotate(op, column_block=COLUMN_VECTORS * lanes)
+            annotate(op, column_block=column_block)
     elif turning := turning_loops(op, indexing):
         op.indexing = indexing.select([*(dim for dim in loops if dim not in turning), *turning])
         annotate(op, lanes=(loops[-1], lanes), squares=True)
@@ -80,8 +82,7 @@ def tile_nest(op: NestOp, cpu: Cpu) -> None:
         if (rows := min(BLOCK_VECTORS // max(steps, 1), BLOCKED_ROWS)) > 1:
             annotate(op, row_block=rows)
     elif suits_column_blocks(op) and not _has_work_for_each_column(op):
-        vectors = ceil_div(typical(indexing.domain[along]), lanes)
         is_contiguous = all(access.strides[along] in (0, 1) for access in indexing.accesses)
         is_long = steps >= LEAST_ROWS and vectors > 1 and steps * vectors >= BLOCK_VECTORS
         if is_contiguous and (indexing.scatters or is_long):
-            annotate(op, column_block=min(vectors, COLUMN_VECTORS) * lanes)
+            annotate(op, column_block=column_block)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import chain
+from operator import mul
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -16,7 +19,7 @@ from fluid.dialect.ops.constants import fill_constant
 from fluid.dialect.ops.linear import matmul
 from fluid.dialect.ops.pooling import max_unpool, pool2d
 from fluid.dialect.ops.reductions import reduce_sum, reduced_axes
-from fluid.dialect.ops.scalar import elementwise_pow, where
+from fluid.dialect.ops.scalar import abs_, elementwise_pow, equal, sqrt, where
 from fluid.dialect.ops.views import concat, reshape, transpose
 from fluid.dialect.ops.windows import IMAGE_AXES
 from fluid.dialect.sizes import Dim, surely
@@ -32,9 +35,18 @@ x, y, g, inner, outer, axis, other_axis = variables("x y g inner outer axis othe
 flip_x, flip_y, pairs = variables("flip_x flip_y pairs")
 
 
-def _scalar_rule(name: str, match: Value, replace: Callable[[Value], Value]) -> Rule:
+def _scalar_rule(name: str, match: Value, replace: Callable[[Value], Value | None]) -> Rule:
     """A rule that drops a constant, and so holds only if that did not widen the result."""
     return Rule(name, match, lambda x, result: replace(x) if x.shape == result.shape else None)
+
+
+def _power(x: Value, exponent: float) -> Value | None:
+    if x.dtype.kind != "f" and exponent < 1:
+        return None
+    if abs(exponent) == 0.5:
+        # Unlike a square root, a power is positive at -0 and at minus infinity.
+        x = where(equal(x, -math.inf), math.inf, abs_(sqrt(x)))
+    return reduce(mul, [1 / x if exponent < 0 else x] * math.ceil(abs(exponent)))
 
 
 def _compose(x: Value, inner: tuple[int, ...], outer: tuple[int, ...]) -> Value:
@@ -108,9 +120,10 @@ def _sum_before_unpooling(g: Value, unpooled: Built, op: FluidOp) -> Value | Non
 RULES = [
     _scalar_rule("times-one", x * 1, lambda x: x),
     _scalar_rule("over-one", x / 1, lambda x: x),
-    _scalar_rule("small-power", elementwise_pow(x, 1), lambda x: x),
-    _scalar_rule("small-power", elementwise_pow(x, 2), lambda x: x * x),
-    _scalar_rule("small-power", elementwise_pow(x, 3), lambda x: x * x * x),
+    *(
+        _scalar_rule("small-power", elementwise_pow(x, n), partial(_power, exponent=n))
+        for n in (1, 2, 3, 4, 0.5, -0.5, -1, -2, -3)
+    ),
     Rule("reshape-twice", reshape(reshape(x)), lambda x, result: x.reshape(result.shape)),
     Rule("transpose-twice", transpose(transpose(x, axis=inner), axis=outer), _compose),
     Rule(

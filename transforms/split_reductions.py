@@ -14,6 +14,7 @@ from xdsl.dialects.func import FuncOp
 from fluid.dialect.definition import Definition, Value
 from fluid.dialect.estimates import typical
 from fluid.dialect.operation import FluidOp
+from fluid.dialect.ops.linear import matmul
 from fluid.dialect.ops.reductions import REDUCTIONS, reduce_sum, reduced_axes, sum_residue, wide_sum
 from fluid.dialect.ops.views import concat, narrow
 from fluid.dialect.sizes import Dim, product
@@ -30,7 +31,7 @@ MIN_BLOCK_ROWS = 32
 LARGE_IMAGE = 1 << 10
 WIDEST_VECTOR = 16
 
-(x,) = variables("x")
+x, y = variables("x y")
 
 
 def _part(reduce: Definition, x: Value, dim: tuple[int, ...], along: int) -> Value:
@@ -91,6 +92,11 @@ def split(x: Value, op: FluidOp, result: Value) -> Value | None:
     return total and total.astype(x.dtype).reshape(result.shape)
 
 
+def _dot(x: Value, y: Value) -> Value | None:
+    is_long = x.rank == y.rank == 1 and typical(x.shape[0]) >= LARGE_ELEMENTS
+    return reduce_sum(x * y) if is_long else None
+
+
 @dataclass(frozen=True)
 class SplitReductions(FunctionPass):
     """Splits long reductions in two, so that threads can share them."""
@@ -99,4 +105,5 @@ class SplitReductions(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         rules = [Rule(self.name, reduce(x), split) for reduce in REDUCTIONS]
+        rules.append(Rule(self.name, matmul(x, y, pairs=False), _dot))
         apply_rules(function, rules + depth_rules(is_gpu=Machine.of(function).cpu is None))

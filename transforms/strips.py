@@ -18,6 +18,7 @@ from xdsl.ir import Operation, SSAValue
 
 from fluid.dialect.access import Access
 from fluid.dialect.attributes import annotate, value_spec
+from fluid.dialect.cpus import CACHE_LINE
 from fluid.dialect.estimates import eventual, strip_number, typical
 from fluid.dialect.kernel import ContractOp, KernelOp
 from fluid.dialect.signature import Signature, retype
@@ -82,6 +83,15 @@ def _reached(op: KernelOp, access: Access) -> int:
     return eventual(product([extent for extent, stride in moving if stride]))
 
 
+def _writes_lines_along(op: KernelOp, dim: int) -> bool:
+    """Single steps of such a loop, as in a transposed filter, would each write a part of a line."""
+    return any(
+        0 < eventual(write.strides[dim]) * value_spec(result).dtype.itemsize < CACHE_LINE
+        for result, write in zip(op.results, op.indexing.writes, strict=True)
+        if value_spec(result).elements == product(op.indexing.domain)
+    )
+
+
 def is_large(value: SSAValue, is_gpu: bool) -> bool:
     return _bytes(value) >= (LARGE_GPU_BYTES if is_gpu else LARGE_BYTES)
 
@@ -104,6 +114,8 @@ class Group:
                     isinstance(op, ContractOp) and own >= len(op.indexing.domain) - 3
                     for op, own in loops.items()
                 )
+                if not is_tiled and any(_writes_lines_along(*each) for each in loops.items()):
+                    continue
                 if eventual(domain[dim]) > (
                     granule := self._granule(domain[dim]) if is_tiled else 1
                 ):

@@ -9,16 +9,14 @@ from typing import Any, ClassVar, TypeAlias
 from fluid import ufuncs
 from fluid.dialect.definition import Value
 from fluid.dialect.errors import ArgumentError
+from fluid.dialect.ops.binning import bin_means, in_bins
 from fluid.dialect.ops.pooling import pool2d
-from fluid.dialect.ops.positions import take_unchecked
-from fluid.dialect.ops.reductions import reduce_mean, reduce_sum
-from fluid.dialect.ops.scalar import where
+from fluid.dialect.ops.reductions import reduce_mean
 from fluid.dialect.ops.windows import at_most, pad_last
-from fluid.dialect.sizes import Dim, fixed, quotient
-from fluid.dialect.spec import I32
+from fluid.dialect.sizes import fixed
 from fluid.nn.images import Sizes, on_images, pair
 from fluid.nn.module import Module
-from fluid.tensors import Tensor, TensorLike, promote, tensor
+from fluid.tensors import Tensor, TensorLike, promote
 from fluid.traced_sizes import traced
 
 __all__ = [
@@ -118,42 +116,19 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
     return _named(name, function)
 
 
-def _bins(length: int, count: int) -> list[range]:
-    return [range(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
-
-
-def _side_by_side(images: Value, axis: int, count: int) -> tuple[Value, Dim]:
-    """Lays out `count` bins of one width, and gives that. A short bin repeats its last element."""
-    if (exact := quotient(images.shape[axis], count)) is not None:
-        return images, exact
-    length = fixed(images.shape[axis])
-    bins = _bins(length, count)
-    width = max(map(len, bins))
-    places = [min(each.start + i, each[-1]) for each in bins for i in range(width)]
-    return take_unchecked(images, tensor(places, I32).node, axis), width
-
-
 def _adaptive_max(images: Value, counts: Sequence[int]) -> Value:
-    images, height = _side_by_side(images, 2, counts[0])
-    images, width = _side_by_side(images, 3, counts[1])
+    """As one pool, so that the first of a bin's largest elements gets the gradient."""
+    bins = in_bins(in_bins(images, 3, counts[1])[0], 2, counts[0])[0]
+    batch, channels, rows, height, columns, width = bins.shape
     size = fixed(height), fixed(width)
-    return pool2d(images, pooling_type="max", ksize=size, strides=size)
+    side_by_side = bins.reshape((batch, channels, rows * height, columns * width))
+    return pool2d(side_by_side, pooling_type="max", ksize=size, strides=size)
 
 
 def _adaptive_mean(images: Value, counts: Sequence[int]) -> Value:
-    (batch, channels, *lengths), (rows, columns) = images.shape, counts
-    images, height = _side_by_side(images, 2, rows)
-    images, width = _side_by_side(images, 3, columns)
-    bins = images.reshape((batch, channels, rows, height, columns, width))
-    if lengths[0] % rows == lengths[1] % columns == 0:
-        return reduce_mean(bins, dim=(3, 5))
-    tall, wide = (
-        tensor([[i < len(each) for i in range(most)] for each in _bins(fixed(length), count)]).node
-        for length, count, most in zip(lengths, counts, (height, width), strict=True)
-    )
-    is_real = tall.reshape((rows, height, 1, 1)) & wide
-    total = reduce_sum(where(is_real, bins, 0), dim=(3, 5))
-    return total / reduce_sum(is_real.astype(bins.dtype), dim=(1, 3))
+    if set(counts) == {1}:
+        return reduce_mean(images, dim=(2, 3), keep_dim=True)
+    return bin_means(bin_means(images, 2, counts[0]), 3, counts[1])
 
 
 def _adaptive_pool(

@@ -36,3 +36,11 @@ func.func @narrow_rows(%x: tensor<100x500x3xf32>) -> tensor<100x3xf32> {
   %y = fluid.reduce_sum(%x) {dim = [1]} : tensor<100x3xf32>
   return %y : tensor<100x3xf32>
 }
+
+// CHECK-LABEL: @dot
+// CHECK:       fluid.elementwise_mul(%x, %x)
+// CHECK:       fluid.wide_sum({{.*}} : tensor<1x32x1x1xf64>
+func.func @dot(%x: tensor<262144xf32>) -> tensor<f32> {
+  %y = fluid.matmul(%x, %x) : tensor<f32>
+  return %y : tensor<f32>
+}

@@ -18,3 +18,14 @@ func.func @needed_whole(%q: tensor<1024x32xf32>) -> (tensor<1024xf32>, tensor<10
   %columns = fluid.reduce_max(%s) {dim = [0]} : tensor<1024xf32>
   return %rows, %columns : tensor<1024xf32>, tensor<1024xf32>
 }
+
+// A strip of one tap would write every ninth element of the result. These take all nine.
+// CHECK-LABEL: @filter_gradient
+// CHECK:       kernel.contract({{.*}} over [3, 3, 64, 64, 49]
+func.func @filter_gradient(%x: tensor<1x9x9x512xf32>, %g: tensor<1x7x7x1x1x1x512xf32>) -> tensor<512x512x3x3xf32> {
+  %windows = fluid.unfold(%x) {axes = [1, 2], sizes = [3, 3], steps = [1, 1], dilations = [1, 1]} : tensor<1x7x7x512x3x3xf32>
+  %lined_up = fluid.reshape(%windows) {shape = [1, 7, 7, 512, 3, 3, 1]} : tensor<1x7x7x512x3x3x1xf32>
+  %sums = fluid.contract(%lined_up, %g) {dim = [0, 1, 2]} : tensor<512x3x3x512xf32>
+  %w = fluid.transpose(%sums) {axis = [3, 0, 1, 2]} : tensor<512x512x3x3xf32>
+  return %w : tensor<512x512x3x3xf32>
+}

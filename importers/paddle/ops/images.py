@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from fluid.dialect.definition import Value
-from fluid.dialect.limits import unrolled
+from fluid.dialect.ops.binning import bin_maxima, bin_means
 from fluid.dialect.ops.reductions import reduce_max, reduce_mean
-from fluid.dialect.ops.views import concat, narrow, transpose
-from fluid.dialect.sizes import Shape, fixed, product, quotient
+from fluid.dialect.ops.views import transpose
+from fluid.dialect.sizes import Shape, fixed, product
 from fluid.importers.operations import rearranging, windows
 from fluid.importers.operations.windows import Window
 from fluid.importers.paddle.table import Ints, converts
@@ -106,18 +106,6 @@ def _with_last_windows(x: Value, window: Window, ceil_mode: bool) -> Window:
     return replace(window, paddings=tuple(paddings), strides=tuple(strides))
 
 
-def _adaptive_pool(x: Value, axis: int, count: int, pooling_type: str) -> Value:
-    """Bins that may overlap, so that `count` of them cover the axis."""
-    op, length = reduce_max if pooling_type == "max" else reduce_mean, x.shape[axis]
-    if (width := quotient(length, count)) is not None:
-        return op(x.reshape((*x.shape[:axis], count, width, *x.shape[axis + 1 :])), dim=(axis + 1,))
-    length, count = fixed(length), unrolled(count, "uneven bins")
-    bins = (
-        narrow(x, axis, i * length // count, -(-(i + 1) * length // count)) for i in range(count)
-    )
-    return concat(*(op(each, dim=(axis,), keep_dim=True) for each in bins), axis=axis)
-
-
 @converts("pool2d pool3d", kernel_size="ksize")
 def _pool(
     x: Value,
@@ -139,7 +127,8 @@ def _pool(
         return in_layout(op(x, dim=tuple(range(2, x.rank)), keep_dim=True), data_format)
     if adaptive:
         for axis, count in enumerate(kernel_size, start=2):
-            x = x if count == x.shape[axis] else _adaptive_pool(x, axis, fixed(count), pooling_type)
+            pooled = bin_maxima if pooling_type == "max" else bin_means
+            x = x if count == x.shape[axis] else pooled(x, axis, fixed(count))
         return in_layout(x, data_format)
     declared = _window(x, kernel_size, strides, paddings, padding_algorithm)
     window = _with_last_windows(x, declared, ceil_mode)
