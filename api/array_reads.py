@@ -191,7 +191,9 @@ class _Follower:
             self.reads.lose(MadeOf(*self._stack))
             self._step = None
         elif event == "return":
-            if caller := _caller(frame):
+            # fluid may pass a bare array on to NumPy, as `Sequential` does to its next layer.
+            is_direct = frame.f_back and package_of(frame.f_back) != "fluid"
+            if (caller := _caller(frame)) and (is_direct or not isinstance(value, np.ndarray)):
                 caller.returned.append(value)
             else:
                 self.reads.lose(value)

@@ -78,6 +78,7 @@ READS = [
     "y = fetch().max()",
     "y = layer.same.max()",
     "y = model[0].table.max()",
+    "y = nn.Sequential(lambda _: a, np.max)(x)",
     "y = both[1].max()",
     "y = list(model.children())[0].table.max()",
     "y = both[i - 1].max()",
