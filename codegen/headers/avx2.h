@@ -48,10 +48,3 @@ INLINE $v clamp_$v($v x, $s low, $s high) {
     __asm__("vmin$packed %1, %2, %0" : "=x"(x) : "x"(x), "x"(splat_$v(high)));
     return x;
 }
-
-// Through memory, the load would have to wait for both stores to finish.
-INLINE $v join_$v($wide low, $wide high) {
-    $v x;
-    __asm__("vinsertf128 $1, %2, %t1, %0" : "=x"(x) : "x"(CONVERT($half, low)), "x"(CONVERT($half, high)));
-    return x;
-}

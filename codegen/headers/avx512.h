@@ -64,13 +64,6 @@ INLINE $wide widen_$v($v x, int high) {
     return wide;
 }
 
-// Through memory, the load would have to wait for both stores to finish.
-INLINE $v join_$v($wide low, $wide high) {
-    $v x;
-    __asm__("vinsertf32x8 $1, %2, %g1, %0" : "=v"(x) : "v"(CONVERT($half, low)), "v"(CONVERT($half, high)));
-    return x;
-}
-
 // These instructions give their second operand if either is NaN.
 INLINE $v clamp_$v($v x, $s low, $s high) {
     __asm__("vmax$packed %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat_$v(low)));

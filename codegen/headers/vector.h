@@ -92,7 +92,7 @@ INLINE $wide widen_$v($v x, int high) {
 
 INLINE $v join_$v($wide low, $wide high) {
     const $half parts[] = {CONVERT($half, low), CONVERT($half, high)};
-    return load_$v((const $s *)parts);
+    return ($v){$each{parts[2 * # / $lanes][# % ($lanes / 2)]}};
 }
 
 INLINE $v repeat2_$v(const $s *p) { return ($v){$each{p[# % 2]}}; }
