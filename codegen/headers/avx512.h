@@ -20,6 +20,12 @@ INLINE void store_part_$v($s *p, $v x, int64_t count) {
     else __builtin_ia32_storeu$packed512_mask(p, x, (1 << count) - 1);
 }
 
+INLINE void store_alternate_$v($s *p, $v x) {
+    const int even = 0x5555 >> (16 - $lanes);
+    __builtin_ia32_storeu$packed512_mask(p, SHUFFLE($m, x, x, $each{# / 2}), even);
+    __builtin_ia32_storeu$packed512_mask(p + $lanes, SHUFFLE($m, x, x, $each{(# + $lanes) / 2}), even);
+}
+
 INLINE $v sqrt_$v($v x) { __asm__("vsqrt$packed %1, %0" : "=v"(x) : "v"(x)); return x; }
 
 INLINE $v rint_$v($v x) { __asm__("vrndscale$packed $8, %1, %0" : "=v"(x) : "v"(x)); return x; }

@@ -25,7 +25,12 @@ INLINE $v gather_$v(const $s *p, int64_t stride, int64_t count) {
 
 INLINE void scatter_$v($s *p, int64_t stride, $v x, int64_t count) {
     if (stride == -1 && count >= $lanes) store_$v(p - ($lanes - 1), reversed_$v(x));
+    else if (stride == 2 && count >= $lanes) store_alternate_$v(p, x);
     else UNROLL for (int i = 0; i < $lanes; i++) if (i < count) p[i * stride] = x[i];
+}
+
+INLINE void store_alternate_$v($s *p, $v x) {
+    UNROLL for (int i = 0; i < $lanes; i++) p[2 * i] = x[i];
 }
 
 INLINE $v reversed_$v($v x) { return SHUFFLE($u, x, x, $each{$lanes - 1 - #}); }
