@@ -193,7 +193,8 @@ class Accumulator:
     Floats are summed in f64. That bounds the error, and leaves the rounded sum the same however
     the loops are ordered, split or vectorised. A sum that takes two registers is kept in halves,
     unless it `is_carry`: the one running value that a scan passes from each half to the next.
-    A sum of f64 gets its further digits from a second value, which gathers the rounding errors.
+    A sum of f64 gets its further digits from a second value, which gathers the rounding errors,
+    unless it is `rough`.
     """
 
     def __init__(self, nest: Nest, reduction: ReduceOp, *, is_carry: bool = False) -> None:
@@ -220,6 +221,7 @@ class Accumulator:
             nest.running(self.vector, f"{name}{suffix}_error", f"splat_{self.vector}(0)")
             for suffix in suffixes
             if is_f64_sum and "running" not in nest.op.attributes
+            if "rough" not in reduction.attributes
         ]
 
     def combine(self, other: str, half: int = 0, error: str = "") -> None:

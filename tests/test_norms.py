@@ -130,3 +130,13 @@ def test_a_norm_is_one_kernel_each_way(kind):
 def test_mistakes_are_explained(call, message):
     with pytest.raises(fluid.ArgumentError, match=message):
         call()
+
+
+def test_f32_statistics_do_not_pay_for_the_exactness_of_f64_sums():
+    step = fluid.jit(nn.BatchNorm2d(16))
+    x = np.random.default_rng(0).standard_normal((16, 16, 32, 32), "f4")
+    np.testing.assert_allclose(step(x).var((0, 2, 3), float), 1, 1e-4)
+    assert "rounding_error" not in step.source
+    step = fluid.jit(lambda x: x.sum())
+    step(x.astype(float))
+    assert "rounding_error" in step.source

@@ -79,6 +79,9 @@ def _elementwise(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     return lowering.nest(spec, spec.shape, inputs, body)
 
 
+_F64_SUM_NOTES = {reductions.sum_residue: {"residue": True}, reductions.wide_sum: {"rough": True}}
+
+
 def _reduction(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
     (x,) = op.operands
     shape, combiner = value_spec(x).shape, op.definition.scalar[spec.dtype.kind]
@@ -86,12 +89,12 @@ def _reduction(lowering: Lowering, op: FluidOp, spec: Spec) -> View:
         return uniform(bodies.identity(combiner, spec.dtype), spec)
     axes = reductions.reduced_axes(len(shape), **op.settings)
     result = lowering.nest(spec, shape, [lowering.view(x)], reduced=axes, combiner=combiner)
-    if op.definition is reductions.sum_residue:
-        assert isinstance(result.buffer.owner, KernelOp)
-        (reduce,) = (y.owner for y in result.buffer.owner.yielded)
-        if not isinstance(reduce, ReduceOp) or spec.dtype != F64:
-            return uniform(0, spec)
-        annotate(reduce, residue=True)
+    assert isinstance(result.buffer.owner, KernelOp)
+    reduce = result.buffer.owner.yielded[0].owner
+    if isinstance(reduce, ReduceOp) and value_spec(x).dtype == F64:
+        annotate(reduce, **_F64_SUM_NOTES.get(op.definition, {}))
+    elif op.definition is reductions.sum_residue:
+        return uniform(0, spec)
     if not op.settings["keep_dim"]:
         return result
     kept = iter(range(len(shape)))

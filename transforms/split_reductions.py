@@ -38,8 +38,6 @@ def _part(reduce: Definition, x: Value, dim: tuple[int, ...], along: int) -> Val
     """Results that are yet to be reduced `along` an axis, with the digits that a sum needs."""
     if reduce is not reduce_sum or x.dtype.kind != "f":
         return reduce(x, dim=dim, keep_dim=True)
-    if x.dtype == F32:
-        return wide_sum(x, dim=dim, keep_dim=True)
     rounded, rest = (op(x, dim=dim, keep_dim=True) for op in (reduce, sum_residue))
     return concat(rounded, rest, axis=along)
 
@@ -76,6 +74,10 @@ def _in_blocks(reduce: Definition, x: Value, outer: Dim, length: Dim, inner: Dim
 
 def split(x: Value, op: FluidOp, result: Value) -> Value | None:
     shape, reduce = x.shape, op.definition
+    if x.dtype == F32 and reduce is wide_sum:
+        # It is a part already.
+        return None
+    reduce = wide_sum if x.dtype == F32 and reduce is reduce_sum else reduce
     axes = [axis for axis in reduced_axes(x.rank, **op.settings) if shape[axis] != 1]
     if typical(x.spec.elements) < LARGE_ELEMENTS or not axes:
         return None
@@ -89,7 +91,7 @@ def split(x: Value, op: FluidOp, result: Value) -> Value | None:
         # With channels last, a vector of them walks against the grain. So it walks over little:
         # one line of an image or one image of a batch, and then over those results.
         total = reduce(_part(reduce, x, tuple(axes[1:]), first), dim=(first,))
-    return total and total.astype(x.dtype).reshape(result.shape)
+    return total and total.astype(result.dtype).reshape(result.shape)
 
 
 def _dot(x: Value, y: Value) -> Value | None:
@@ -104,6 +106,6 @@ class SplitReductions(FunctionPass):
     name = "split-reductions"
 
     def run(self, function: FuncOp) -> None:
-        rules = [Rule(self.name, reduce(x), split) for reduce in REDUCTIONS]
+        rules = [Rule(self.name, reduce(x), split) for reduce in (*REDUCTIONS, wide_sum)]
         rules.append(Rule(self.name, matmul(x, y, pairs=False), _dot))
         apply_rules(function, rules + depth_rules(is_gpu=Machine.of(function).cpu is None))

@@ -6,7 +6,7 @@ from typing import Any
 
 from fluid.dialect.definition import Value, composite
 from fluid.dialect.errors import ArgumentError
-from fluid.dialect.ops.reductions import kept_shape, reduce_mean, reduce_sum, sum_to
+from fluid.dialect.ops.reductions import kept_shape, reduce_mean, reduce_sum, sum_to, wide_sum
 from fluid.dialect.ops.scalar import elementwise_max, rsqrt
 from fluid.dialect.sizes import Shape, fixed, product
 from fluid.dialect.spec import F64, axis_index, common_dtype, with_dim
@@ -29,8 +29,10 @@ def _batch_moments(x: Value, axes: Axes) -> tuple[Value, Value]:
     """A batch does not stay in cache for a second pass. In f64, its squares do not cancel."""
     if x.dtype == F64:
         return _moments(x, axes)
-    mean = _mean(wide := x.astype(F64), axes)
-    variance = elementwise_max(_mean(wide * wide, axes) - mean * mean, 0)
+    wide = x.astype(F64)
+    count = wide.full(product(x.shape[axis] for axis in axes))
+    mean, square = (wide_sum(v, dim=axes, keep_dim=True) / count for v in (wide, wide * wide))
+    variance = elementwise_max(square - mean * mean, 0)
     return mean.astype(x.dtype), variance.astype(x.dtype)
 
 

@@ -119,7 +119,10 @@ REDUCTIONS = (reduce_sum, reduce_prod, reduce_max, reduce_min, reduce_any, reduc
 
 @primitive
 def wide_sum(x: Spec, *, dim: tuple[int, ...] = (), keep_dim: bool = False) -> Spec:
-    """`reduce_sum` of floats as f64, before it is rounded. A split sum's parts are such."""
+    """A sum in f64 that is yet to be rounded to f32, such as a part of a split one.
+
+    It has digits to spare, so it does not gather its rounding errors as other f64 sums do.
+    """
     common_dtype(x, kinds="f")
     return Spec(reduce_sum.rule(x, dim=dim, keep_dim=keep_dim).shape, F64)
 

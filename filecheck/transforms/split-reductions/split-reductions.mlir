@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: @whole_blocks
 // CHECK:       fluid.wide_sum({{.*}} : tensor<1x32x1x1xf64>
-// CHECK:       fluid.reduce_sum({{.*}} : tensor<1x1xf64>
+// CHECK:       fluid.wide_sum({{.*}} : tensor<1x1xf64>
 // CHECK-NEXT:  fluid.cast
 func.func @whole_blocks(%x: tensor<512x512xf32>) -> tensor<f32> {
   %y = fluid.reduce_sum(%x) : tensor<f32>
