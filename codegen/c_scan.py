@@ -28,12 +28,15 @@ class RowScan(Nest):
             for _ in self.points(self.reduced):
                 parts = [f"part{half}" for half in range(carry.halves)]
                 for half, part in enumerate(parts):
+                    terms = carry.widened(half)
                     if carry.term.element == "f64":
                         # With no digits to spare, the order must be that of a scan down columns.
-                        sums = f"sums_in_turn_{vector}({total}, {carry.widened(half)})"
-                    else:
-                        within = f"running_sums_{vector}({carry.widened(half)})"
-                        sums = expression(carry.combiner, [total, within], vector)
+                        self.out(
+                            f"const {vector} {part} = sums_in_turn_{vector}(&{total}, {terms});"
+                        )
+                        continue
+                    within = f"running_sums_{vector}({terms})"
+                    sums = expression(carry.combiner, [total, within], vector)
                     self.out(f"const {vector} {part} = {sums};")
                     self.out(f"{total} = splat_{vector}({part}[{vector.lanes - 1}]);")
                 self.define(reduction.results[0], carry.narrowed(parts))

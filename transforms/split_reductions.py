@@ -8,6 +8,7 @@ further digits, so it is still rounded only once.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain
 
 from xdsl.dialects.func import FuncOp
 
@@ -60,7 +61,8 @@ def _in_blocks(reduce: Definition, x: Value, outer: Dim, length: Dim, inner: Dim
     if typical(length) < 4 * wanted:
         return None
     # A block that divides the length lets the operand's producers fuse into the first reduction.
-    block = next((n for n in range(wanted, wanted // 2, -1) if length % n == 0), wanted)
+    near = chain(range(wanted, wanted // 2, -1), range(wanted + 1, 2 * wanted))
+    block = next((n for n in near if length % n == 0), wanted)
     blocks, left = length // block, length % block
     rows = x.reshape((outer, length, inner))
     head = narrow(rows, 1, 0, length - left) if left else rows

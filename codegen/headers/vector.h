@@ -68,9 +68,11 @@ INLINE $v running_sums_$v($v x) {
     return x;
 }
 
-INLINE $v sums_in_turn_$v($v before, $v x) {
-    UNROLL for (int i = 0; i < $lanes; i++) before += first_lanes_$v(splat_$v(0), i, splat_$v(x[i]));
-    return before;
+// The same, a lane at a time. `total` has the sum so far in all its lanes.
+INLINE $v sums_in_turn_$v($v *total, $v x) {
+    $v sums = x;
+    UNROLL for (int i = 0; i < $lanes; i++) sums = first_lanes_$v(sums, i, *total += splat_$v(x[i]));
+    return sums;
 }
 
 INLINE $v add_$v($v a, $v b) { return a + b; }
