@@ -70,3 +70,23 @@ def test_few_rows_by_a_transposed_matrix_have_the_bits_of_many(dtype):
     np.testing.assert_allclose(many, x.astype(float) @ w.T, 1e-5, 1e-4)
     for found in few:
         np.testing.assert_array_equal(found, many[: len(found)])
+
+
+@pytest.mark.parametrize(("rows", "length"), [(8192, 3), (4098, 2), (4097, 7), (5005, 5)])
+def test_maps_over_many_short_rows(rows, length):
+    rng = np.random.default_rng(0)
+    x, b = rng.standard_normal((rows, length), "f4"), rng.standard_normal(length + 1, "f4")
+    state = fluid.Parameter(x)
+
+    def maps(library, x, b):
+        y = (x - b[1:]) * b[0]
+        return y, library.where(b[:-1] > 0, y, 2), x + library.arange(length), y[1:] * b[1:]
+
+    @fluid.jit
+    def step(x, b):
+        state.assign(state * b[1:])
+        return maps(fluid, x, b)
+
+    for found, wanted in zip(step(x, b), maps(np, x, b), strict=True):
+        np.testing.assert_array_equal(found, wanted)
+    np.testing.assert_array_equal(state.numpy(), x * b[1:])

@@ -12,6 +12,7 @@ from fluid.dialect.attributes import annotate, noted_dims, noted_int, value_spec
 from fluid.dialect.cpus import CACHE_LINE, Cpu
 from fluid.dialect.estimates import eventual, typical
 from fluid.dialect.kernel import ContractOp, JoinOp, KernelOp, NestOp
+from fluid.dialect.signature import Signature
 from fluid.dialect.sizes import (
     Size,
     ceil_div,
@@ -22,7 +23,9 @@ from fluid.transforms import costs, gpu_tiles
 from fluid.transforms.costs import DEPTH_BLOCK, L1_BYTES, LONG_DEPTH
 from fluid.transforms.function_pass import FunctionPass, Machine
 from fluid.transforms.lower import Lower
+from fluid.transforms.lowering import Lowering
 from fluid.transforms.nest_tiles import tile_nest
+from fluid.transforms.short_rows import join_short_rows
 
 BLOCK_ROWS = 256
 BLOCK_BYTES = 256 << 10
@@ -160,6 +163,10 @@ class Tile(FunctionPass):
         Lower().run(function)
         machine = Machine.of(function)
         machine.mark(function)
+        if machine.cpu:
+            lowering = Lowering(Signature(function))
+            for nest in [op for op in function.body.block.ops if isinstance(op, NestOp)]:
+                join_short_rows(nest, lowering)
         for op in function.body.block.ops:
             if isinstance(op, KernelOp):
                 tile(op, machine)
