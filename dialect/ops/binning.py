@@ -9,7 +9,7 @@ from fluid.dialect.ops.constants import iota
 from fluid.dialect.ops.positions import along, positions_of, take_unchecked
 from fluid.dialect.ops.reductions import reduce_max, reduce_mean, reduce_sum
 from fluid.dialect.ops.scalar import elementwise_floordiv, elementwise_min, where
-from fluid.dialect.sizes import fixed, quotient
+from fluid.dialect.sizes import ceil_div, fixed, quotient
 from fluid.dialect.spec import I64, position_dtype
 
 
@@ -22,7 +22,7 @@ def in_bins(x: Value, axis: int, count: int) -> tuple[Value, Value | None]:
         return x.reshape((*x.shape[:axis], count, exact, *x.shape[axis + 1 :])), None
     length = fixed(x.shape[axis])
     # A bin starts at most `count - gcd` parts in `count` into an element.
-    width = -(-(length + count - math.gcd(length, count)) // count)
+    width = ceil_div(length + count - math.gcd(length, count), count)
     number = x.make(iota, size=count, dtype=I64).reshape((count, 1))
     start = elementwise_floordiv(number * length, count)
     last = elementwise_floordiv((number + 1) * length - 1, count)
